@@ -1,0 +1,1 @@
+//! Threads that own their state and post tasks to each other.
