@@ -1,1 +1,28 @@
 //! Threads that own their state and post tasks to each other.
+
+mod error;
+mod message_loop;
+mod pump;
+mod queue;
+mod runner;
+mod runtime;
+mod sync;
+mod table;
+mod task;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod thread;
+mod time;
+mod tools;
+
+pub use error::{PostError, RunError, TaskPanic};
+pub use message_loop::MessageLoop;
+pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};
+pub use runner::{
+    LocalRunner, LocalTaskHandle, TaskBuilder, TaskHandle, TaskRunner, TypedLocalRunner,
+    TypedRunner,
+};
+pub use runtime::{LoopOptions, Observer, QuitHandle, RunLoop, Subscription};
+pub use task::Priority;
+pub use thread::{Thread, ThreadBuilder};
+pub use tools::Barrier;

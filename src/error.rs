@@ -1,0 +1,114 @@
+//! The errors of posting and running.
+
+use std::any::Any;
+use std::error::Error;
+use std::panic::{self, Location};
+use std::sync::{Mutex, PoisonError};
+use std::{fmt, io};
+
+/// Why a loop refused a task. The task was dropped on the poster's thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PostError {
+    /// The loop has stopped, or is stopping.
+    Closed,
+    /// The loop's backlog is past its [limit](crate::LoopOptions::backlog_limit).
+    Full,
+}
+
+impl fmt::Display for PostError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed => {
+                "the loop is closed: keep its Thread or MessageLoop alive while you post"
+            }
+            Self::Full => {
+                "the loop's backlog is full: post more slowly, or raise its backlog limit"
+            }
+        })
+    }
+}
+
+impl Error for PostError {}
+
+/// Why a [`RunLoop`](crate::RunLoop) returned without being asked to quit.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum RunError {
+    /// The loop is shutting down.
+    Stopped,
+    /// The run would be nested deeper than [`RunLoop::MAX_NESTING`](crate::RunLoop::MAX_NESTING).
+    TooDeep,
+    /// The pump cannot wait, because a host such as winit owns the thread.
+    HostOwned,
+    /// The pump failed while it waited.
+    Pump(io::Error),
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stopped => f.write_str("the loop is stopping: return, so that it can finish"),
+            Self::TooDeep => f.write_str("runs are nested too deeply: post the work instead"),
+            Self::HostOwned => f.write_str(
+                "a host owns this thread, so its pump can neither run nor nest a RunLoop: \
+                 post the rest of the work and return to the host",
+            ),
+            Self::Pump(error) => write!(f, "the pump failed to wait: {error}"),
+        }
+    }
+}
+
+impl Error for RunError {}
+
+/// A panic that a loop caught in a task, in its destructor or in another callback.
+pub struct TaskPanic {
+    origin: &'static Location<'static>,
+    message: String,
+    /// The mutex only makes the error `Sync`.
+    payload: Mutex<Box<dyn Any + Send>>,
+}
+
+impl TaskPanic {
+    pub(crate) fn new(origin: &'static Location<'static>, payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<&str>().copied();
+        let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+        let message = text.unwrap_or("a value that is not text").to_owned();
+        Self { origin, message, payload: Mutex::new(payload) }
+    }
+
+    /// Where the task was posted, or the callback registered.
+    pub fn origin(&self) -> &'static Location<'static> {
+        self.origin
+    }
+
+    /// The panic's message.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// Continues the panic on this thread, with its original payload.
+    pub fn resume(self) -> ! {
+        panic::resume_unwind(self.payload.into_inner().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Resumes from a destructor, where a second panic would abort.
+    pub(crate) fn resume_unless_unwinding(self) {
+        if !std::thread::panicking() {
+            self.resume();
+        }
+    }
+}
+
+impl fmt::Debug for TaskPanic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("TaskPanic").field(&format_args!("{self}")).finish()
+    }
+}
+
+impl fmt::Display for TaskPanic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the task posted at {} panicked: {}", self.origin, self.message)
+    }
+}
+
+impl Error for TaskPanic {}

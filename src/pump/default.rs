@@ -1,0 +1,56 @@
+//! The pump with no native events.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
+
+use super::{Pump, PumpWaker, Wait};
+use crate::sync::{self, AtomicBool};
+
+/// Runs tasks and timers, and nothing else.
+#[derive(Debug, Default)]
+pub struct DefaultPump {
+    // A condition variable made of a flag and thread parking. Unlike `Condvar` it needs no mutex,
+    // so waking never blocks. The flag is needed because a task may use up the park token.
+    woken: Arc<AtomicBool>,
+}
+
+impl DefaultPump {
+    /// Makes a pump for [`MessageLoop::with_options`](crate::MessageLoop::with_options).
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
+impl Pump for DefaultPump {
+    fn waker(&self) -> PumpWaker {
+        let (woken, thread) = (Arc::clone(&self.woken), sync::current_thread());
+        PumpWaker::new(move || {
+            woken.store(true, Release);
+            thread.unpark();
+            Ok(())
+        })
+    }
+
+    fn as_wait(&self) -> Option<&dyn Wait> {
+        Some(self)
+    }
+}
+
+impl Wait for DefaultPump {
+    fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        while !self.woken.swap(false, Acquire) {
+            match deadline.map(|deadline| deadline.saturating_duration_since(sync::real_now())) {
+                None => sync::park(),
+                Some(left) if left.is_zero() => break,
+                Some(left) => sync::park_timeout(left),
+            }
+        }
+        Ok(false)
+    }
+
+    fn poll(&self) -> io::Result<bool> {
+        Ok(false)
+    }
+}

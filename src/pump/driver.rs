@@ -1,0 +1,93 @@
+//! What a loop offers its pump.
+
+use std::fmt;
+use std::panic::Location;
+use std::rc::Weak;
+use std::time::{Duration, Instant};
+
+use crate::TaskPanic;
+
+/// How long tasks run before the pump gets a turn.
+pub(crate) const SLICE: Duration = Duration::from_millis(1);
+
+/// When [`Driver::do_work`] must be called again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "the loop stalls unless it is called again as this says"]
+pub enum NextWork {
+    /// As soon as native events have had a turn. No wake will come for this.
+    Now,
+    /// At this instant, or when woken before it.
+    At(Instant),
+    /// Only when woken.
+    WhenWoken,
+}
+
+/// The loop's side of a [`Driver`], so that pumps need not know the loop.
+pub(crate) trait Drive {
+    fn do_work(&self, budget: Duration) -> NextWork;
+    fn may_run_tasks(&self) -> bool;
+    fn callback(&self, origin: &'static Location<'static>, callback: &mut dyn FnMut());
+    fn take_panic(&self) -> Option<TaskPanic>;
+}
+
+/// A pump's handle on its loop, given to [`Pump::attach`](super::Pump::attach).
+///
+/// Its methods may be re-entered and never unwind, so foreign code can call them. Once the loop
+/// is gone it has no work.
+#[derive(Clone)]
+pub struct Driver(pub(crate) Weak<dyn Drive>);
+
+impl Driver {
+    /// Runs tasks for about a millisecond at most, and says when to call again.
+    ///
+    /// A host, or a foreign modal loop, calls this when woken and as the last answer said.
+    /// Inside a task or a callback that has not
+    /// [allowed nested tasks](crate::LocalRunner::allow_nested_tasks), and inside
+    /// [`Wait::wait`](super::Wait::wait), it runs nothing and answers `WhenWoken`.
+    pub fn do_work(&self) -> NextWork {
+        self.do_work_for(SLICE)
+    }
+
+    /// Like [`do_work`](Self::do_work), with another time budget. One ready task runs even if
+    /// the budget is zero.
+    pub fn do_work_for(&self, budget: Duration) -> NextWork {
+        self.0.upgrade().map_or(NextWork::WhenWoken, |core| core.do_work(budget))
+    }
+
+    /// Whether [`do_work`](Self::do_work) could run tasks from here.
+    ///
+    /// The loop wakes the pump when this turns true again, except when that is because
+    /// [`native_depth`](super::Pump::native_depth) fell, which only the pump can see.
+    pub fn may_run_tasks(&self) -> bool {
+        self.0.upgrade().is_some_and(|core| core.may_run_tasks())
+    }
+
+    /// Calls user code for a native event, under the rules of a task: a run inside it is nested,
+    /// diagnostics name `origin`, and a panic is caught and treated as a task's would be.
+    ///
+    /// Returns `None` if it panicked, or did not run because the loop is gone.
+    pub fn callback<R>(
+        &self,
+        origin: &'static Location<'static>,
+        callback: impl FnOnce() -> R,
+    ) -> Option<R> {
+        let (mut callback, mut result) = (Some(callback), None);
+        self.0.upgrade()?.callback(origin, &mut || result = callback.take().map(|call| call()));
+        result
+    }
+
+    /// Takes the first panic that was caught since the last call.
+    ///
+    /// A pump whose thread is owned by a host hands this to that host. Under a
+    /// [`RunLoop`](crate::RunLoop), leave it: the outermost run resumes it. One that nobody takes
+    /// is resumed when the [`MessageLoop`](crate::MessageLoop) is dropped.
+    pub fn take_panic(&self) -> Option<TaskPanic> {
+        self.0.upgrade()?.take_panic()
+    }
+}
+
+impl fmt::Debug for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driver").finish_non_exhaustive()
+    }
+}

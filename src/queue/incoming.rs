@@ -1,0 +1,270 @@
+//! The half of a loop that any thread may touch.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_utils::CachePadded;
+
+use super::attention::{Attention, News, Signal};
+use super::slots::{Slot, Slots};
+use crate::PostError;
+use crate::pump::PumpWaker;
+use crate::sync::Lock;
+use crate::table::Key;
+use crate::task::{Closure, Epoch, Flag, Header, Pool, Priority, Sendable, TaskQueue, Ticket};
+use crate::time::{Clock, Time};
+
+/// What becomes of the accepted tasks when a loop closes.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Shutdown {
+    RunAccepted,
+    DropAccepted,
+}
+
+/// A point in the posting order. Tasks queued after it have at least this epoch.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    pub(super) epoch: Epoch,
+    /// A delayed task is before the cut if it was posted before `sequence` and due by `time`.
+    pub(super) time: Time,
+    pub(super) sequence: u64,
+}
+
+/// One line for each priority.
+#[repr(C)]
+pub(super) struct Lines {
+    normal: TaskQueue<Sendable>,
+    high: TaskQueue<Sendable>,
+    idle: TaskQueue<Sendable>,
+}
+
+impl Lines {
+    pub(super) fn new(pool: &Arc<Pool>) -> Self {
+        Self {
+            normal: TaskQueue::new(pool),
+            high: TaskQueue::new(pool),
+            idle: TaskQueue::new(pool),
+        }
+    }
+
+    #[inline]
+    pub(super) fn of(&mut self, priority: Priority) -> &mut TaskQueue<Sendable> {
+        match priority {
+            Priority::High => &mut self.high,
+            Priority::Normal => &mut self.normal,
+            Priority::Idle => &mut self.idle,
+        }
+    }
+}
+
+/// What the loop must learn apart from posts. It is rare, and kept off the posts' cache line.
+#[derive(Default)]
+pub(super) struct Control {
+    pub(super) cuts: Vec<Cut>,
+    pub(super) front: Vec<Slot<Sendable>>,
+    pub(super) sweep: bool,
+}
+
+#[repr(C)] // An ordinary post writes one cache line of this.
+pub(super) struct Posts {
+    pub(super) shutdown: Option<Shutdown>,
+    has_control: bool,
+    epoch: Epoch,
+    pub(super) lines: Lines,
+    control: Control,
+    /// The epochs of the barriers that are up.
+    pub(super) barriers: BTreeSet<Epoch>,
+}
+
+impl Posts {
+    fn control(&mut self) -> &mut Control {
+        self.has_control = true;
+        &mut self.control
+    }
+
+    #[inline]
+    pub(super) fn take_control(&mut self) -> Option<Control> {
+        mem::take(&mut self.has_control).then(|| mem::take(&mut self.control))
+    }
+}
+
+pub(super) struct SharedSlots {
+    pub(super) slots: Slots<Sendable>,
+    /// The loop will look at the slots by this time without being told.
+    pub(super) known_deadline: Time,
+    closed: bool,
+}
+
+/// Whoever needs both locks takes `slots` first.
+pub(crate) struct IncomingQueue {
+    pub(super) posts: CachePadded<Lock<Posts>>,
+    pub(super) slots: CachePadded<Lock<SharedSlots>>,
+    pub(crate) attention: CachePadded<Attention>,
+    /// Numbers the delayed and cancelable tasks, local ones included.
+    sequence: CachePadded<AtomicU64>,
+    pub(crate) pool: Arc<Pool>,
+    pub(crate) clock: Clock,
+}
+
+impl IncomingQueue {
+    pub(crate) fn new(waker: PumpWaker, clock: Clock, backlog_limit: usize) -> Self {
+        let pool = Pool::new(backlog_limit);
+        let posts = Posts {
+            shutdown: None,
+            has_control: false,
+            epoch: 0,
+            lines: Lines::new(&pool),
+            control: Control::default(),
+            barriers: BTreeSet::new(),
+        };
+        let slots =
+            SharedSlots { slots: Slots::new(&pool), known_deadline: Time::NEVER, closed: false };
+        Self {
+            posts: Lock::new(posts).into(),
+            slots: Lock::new(slots).into(),
+            attention: Attention::new(waker).into(),
+            sequence: CachePadded::default(),
+            pool,
+            clock,
+        }
+    }
+
+    #[inline]
+    pub(super) fn admit(&self, header: Header, closed: bool) -> Result<(), PostError> {
+        if closed {
+            Err(PostError::Closed)
+        } else if self.pool.refuses(header) {
+            Err(PostError::Full)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_sequence(&self) -> u64 {
+        self.sequence.fetch_add(1, Relaxed)
+    }
+
+    /// A refused `task` is dropped after the lock is released, as arguments outlive locals.
+    #[inline]
+    pub(crate) fn push<F>(&self, header: Header, task: F) -> Result<Signal<'_>, PostError>
+    where
+        F: FnOnce() + Send + 'static,
+    {
+        let mut posts = self.posts.lock();
+        self.admit(header, posts.shutdown.is_some())?;
+        let header = header.in_epoch(posts.epoch);
+        if header.is(Flag::Front) {
+            posts.control().front.push(Slot { header, closure: Closure::new(task) });
+            return Ok(self.attention.signal(News::CONTROL));
+        }
+        posts.lines.of(header.priority()).push(header, task);
+        Ok(self.attention.signal(News::posts(header.priority())))
+    }
+
+    /// Queues a task that is delayed, or cancelable, or both.
+    #[inline]
+    pub(crate) fn push_in_slot(
+        &self,
+        header: Header,
+        deadline: Option<Time>,
+        closure: Closure<Sendable>,
+    ) -> Result<(Key, Option<Signal<'_>>), PostError> {
+        let mut shared = self.slots.lock();
+        self.admit(header, shared.closed)?;
+        let key = shared.slots.insert(self.next_sequence(), Slot { header, closure }, deadline);
+        let news = match deadline {
+            Some(time) if time >= shared.known_deadline => None,
+            Some(time) => {
+                shared.known_deadline = time;
+                Some(News::DEADLINE)
+            }
+            None => {
+                let mut posts = self.posts.lock();
+                let header = header.in_epoch(posts.epoch);
+                posts.lines.of(header.priority()).push_ticket(header, Ticket::Shared(key));
+                Some(News::posts(header.priority()))
+            }
+        };
+        Ok((key, news.map(|news| self.attention.signal(news))))
+    }
+
+    /// Takes a task back. It wakes nobody.
+    #[inline]
+    pub(crate) fn cancel(&self, key: Key) -> Option<Closure<Sendable>> {
+        let mut shared = self.slots.lock();
+        let closure = shared.slots.cancel(key)?;
+        if shared.slots.claim_ticket_sweep(&self.pool) {
+            self.sweep(&shared.slots);
+        }
+        Some(closure)
+    }
+
+    /// Sweeps the incoming lines now, and has the loop sweep its own when it next takes posts.
+    #[cold]
+    fn sweep(&self, slots: &Slots<Sendable>) {
+        let mut posts = self.posts.lock();
+        posts.control().sweep = true;
+        for priority in Priority::HIGHEST_FIRST {
+            let is_live = |ticket| matches!(ticket, Ticket::Shared(key) if slots.contains(key));
+            posts.lines.of(priority).retain_tickets(is_live);
+        }
+    }
+
+    pub(crate) fn is_pending(&self, key: Key) -> bool {
+        self.slots.lock().slots.contains(key)
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.posts.lock().shutdown.is_some()
+    }
+
+    /// Cuts the posting order. `mark` gets the new epoch before any task can.
+    pub(crate) fn cut(&self, mark: impl FnOnce(Epoch)) {
+        self.change(|posts| mark(self.add_cut(posts)));
+    }
+
+    /// Returns the epoch from which tasks are held.
+    pub(crate) fn raise_barrier(&self) -> Epoch {
+        self.change(|posts| {
+            let epoch = self.add_cut(posts);
+            posts.barriers.insert(epoch);
+            epoch
+        })
+    }
+
+    pub(crate) fn lift_barrier(&self, epoch: Epoch) {
+        self.change(|posts| posts.barriers.remove(&epoch));
+    }
+
+    pub(crate) fn close(&self, shutdown: Shutdown) {
+        // The slots close first, so that no ticket can follow the cut.
+        self.slots.lock().closed = true;
+        self.change(|posts| {
+            self.add_cut(posts);
+            posts.shutdown = posts.shutdown.max(Some(shutdown));
+        });
+    }
+
+    fn change<R>(&self, change: impl FnOnce(&mut Posts) -> R) -> R {
+        let mut posts = self.posts.lock();
+        posts.has_control = true;
+        let result = change(&mut posts);
+        drop(posts);
+        self.attention.raise(News::CONTROL);
+        result
+    }
+
+    fn add_cut(&self, posts: &mut Posts) -> Epoch {
+        if posts.shutdown.is_none() {
+            posts.epoch += 1;
+            let sequence = self.sequence.load(Relaxed);
+            let cut = Cut { epoch: posts.epoch, time: self.clock.now(), sequence };
+            posts.control().cuts.push(cut);
+        }
+        posts.epoch
+    }
+}

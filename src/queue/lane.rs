@@ -1,0 +1,142 @@
+//! The tasks of one priority, on the loop's thread.
+//!
+//! A task that may not run when it reaches the head of the line steps aside, once, into a queue
+//! that keeps its order. So neither nesting nor barriers ever rescan the backlog.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use super::slots::Slot;
+use crate::task::{Epoch, Flag, Header, Local, Pool, TaskQueue};
+
+/// What one level of the loop may run.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    pub(super) nested: bool,
+    /// The epoch of the oldest barrier that is up.
+    pub(super) barrier: Epoch,
+    /// The epoch of the quit that ends this level.
+    pub(super) limit: Epoch,
+}
+
+#[derive(PartialEq)]
+enum Verdict {
+    Run,
+    AfterQuit,
+    Hold,
+    Defer,
+}
+
+impl Rules {
+    #[inline]
+    fn judge(self, header: Header) -> Verdict {
+        if header.epoch() >= self.limit {
+            Verdict::AfterQuit
+        } else if header.epoch() >= self.barrier && !header.is(Flag::PassesBarriers) {
+            Verdict::Hold
+        } else if self.nested && header.is(Flag::NonNestable) {
+            Verdict::Defer
+        } else {
+            Verdict::Run
+        }
+    }
+}
+
+/// A lane's queues, from the oldest tasks to the newest.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Queue {
+    /// Non-nestable tasks that a nested run skipped.
+    Deferred,
+    /// Tasks that met a barrier.
+    Held,
+    Line,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Front(usize),
+    Head(Queue),
+}
+
+pub(super) struct Lane {
+    /// Set while anything may be waiting outside the line.
+    has_detours: bool,
+    pub(super) queues: [TaskQueue<Local>; 3],
+    /// Tasks posted at the front. The last one runs first, whatever barriers are up.
+    pub(super) front: Vec<Slot<Local>>,
+}
+
+impl Lane {
+    pub(super) fn new(pool: &Arc<Pool>) -> Self {
+        Self {
+            has_detours: false,
+            queues: [(); 3].map(|()| TaskQueue::new(pool)),
+            front: Vec::new(),
+        }
+    }
+
+    pub(super) fn push_front(&mut self, slot: Slot<Local>) {
+        self.has_detours = true;
+        self.front.push(slot);
+    }
+
+    /// Finds the next task that may run, and leaves it where it is.
+    #[inline]
+    pub(super) fn next(&mut self, rules: Rules) -> Option<(Place, Header)> {
+        if !self.has_detours {
+            let header = self[Queue::Line].front()?;
+            if rules.judge(header) == Verdict::Run {
+                return Some((Place::Head(Queue::Line), header));
+            }
+        }
+        self.next_with_detours(rules)
+    }
+
+    #[inline(never)]
+    fn next_with_detours(&mut self, rules: Rules) -> Option<(Place, Header)> {
+        if let Some(index) = self.front.iter().rposition(|slot| slot.header.epoch() < rules.limit) {
+            return Some((Place::Front(index), self.front[index].header));
+        }
+        let found = [Queue::Deferred, Queue::Held, Queue::Line]
+            .into_iter()
+            .find_map(|queue| Some((Place::Head(queue), self.runnable_head(queue, rules)?)));
+        self.has_detours = !(self.front.is_empty()
+            && self[Queue::Deferred].is_empty()
+            && self[Queue::Held].is_empty());
+        if self.front.is_empty() {
+            self.front.shrink_to(16);
+        }
+        found
+    }
+
+    fn runnable_head(&mut self, queue: Queue, rules: Rules) -> Option<Header> {
+        loop {
+            let header = self[queue].front()?;
+            let aside = match rules.judge(header) {
+                Verdict::Run => return Some(header),
+                Verdict::AfterQuit => return None,
+                Verdict::Hold => Queue::Held,
+                Verdict::Defer => Queue::Deferred,
+            };
+            // If it is already there, so is everything behind it.
+            let [from, to] = self.queues.get_disjoint_mut([queue as usize, aside as usize]).ok()?;
+            to.push_first_of(from);
+        }
+    }
+}
+
+impl Index<Queue> for Lane {
+    type Output = TaskQueue<Local>;
+
+    #[inline]
+    fn index(&self, queue: Queue) -> &Self::Output {
+        &self.queues[queue as usize]
+    }
+}
+
+impl IndexMut<Queue> for Lane {
+    #[inline]
+    fn index_mut(&mut self, queue: Queue) -> &mut Self::Output {
+        &mut self.queues[queue as usize]
+    }
+}

@@ -1,0 +1,15 @@
+//! Where tasks wait, and which one is next.
+//!
+//! [`IncomingQueue`] is what any thread may touch. [`WorkQueue`] belongs to the loop's thread.
+//! Nothing here runs user code while it holds a lock or a borrow.
+
+mod attention;
+mod deadlines;
+mod incoming;
+mod lane;
+mod slots;
+mod work;
+
+pub(crate) use attention::{News, Signal};
+pub(crate) use incoming::{IncomingQueue, Shutdown};
+pub(crate) use work::{NO_LIMIT, Next, WorkQueue};

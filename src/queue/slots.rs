@@ -1,0 +1,154 @@
+//! The delayed queue, and the home of every task that can be cancelled.
+//!
+//! Such a task lives in a slot, and only its key waits: first among the deadlines, then as a
+//! ticket in a line. Cancelling empties the slot. The key is left behind, to be skipped when its
+//! turn comes or swept out once such keys outnumber the live ones.
+
+use std::sync::Arc;
+
+use super::deadlines::{Deadline, Deadlines};
+use crate::table::{Key, Table};
+use crate::task::{Closure, Flag, Header, Local, Meter, Pool, TaskQueue, Ticket};
+use crate::time::Time;
+
+pub(super) struct Slot<Kind> {
+    pub(super) header: Header,
+    pub(super) closure: Closure<Kind>,
+}
+
+impl<Kind> Slot<Kind> {
+    #[inline]
+    fn bytes(&self) -> usize {
+        size_of::<(u64, Self, Deadline)>() + self.closure.boxed_bytes()
+    }
+}
+
+pub(super) struct Slots<Kind> {
+    table: Table<Slot<Kind>>,
+    deadlines: Deadlines,
+    /// How many of `deadlines` belong to cancelled tasks.
+    stale_deadlines: usize,
+    /// About how many tickets do.
+    stale_tickets: usize,
+    meter: Meter,
+}
+
+impl<Kind> Slots<Kind> {
+    pub(super) fn new(pool: &Arc<Pool>) -> Self {
+        Self {
+            table: Table::default(),
+            deadlines: Deadlines::default(),
+            stale_deadlines: 0,
+            stale_tickets: 0,
+            meter: Meter::new(pool),
+        }
+    }
+
+    /// With no `deadline`, the caller puts a ticket in line.
+    #[inline]
+    pub(super) fn insert(
+        &mut self,
+        sequence: u64,
+        mut slot: Slot<Kind>,
+        deadline: Option<Time>,
+    ) -> Key {
+        if deadline.is_none() {
+            slot.header = slot.header.with(Flag::Ticketed);
+        }
+        self.meter.add(slot.bytes());
+        let key = self.table.insert(sequence, slot);
+        if let Some(time) = deadline {
+            self.deadlines.push(Deadline { time, key });
+        }
+        key
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, key: Key) -> bool {
+        self.table.get(key).is_some()
+    }
+
+    #[inline]
+    fn remove(&mut self, key: Key) -> Option<Slot<Kind>> {
+        self.table.remove(key).inspect(|slot| self.meter.remove(slot.bytes()))
+    }
+
+    /// Exchanges a ticket for its task, unless that was cancelled.
+    #[inline]
+    pub(super) fn redeem(&mut self, key: Key) -> Option<Closure<Kind>> {
+        let slot = self.remove(key);
+        if slot.is_none() {
+            self.stale_tickets = self.stale_tickets.saturating_sub(1);
+        }
+        slot.map(|slot| slot.closure)
+    }
+
+    #[inline]
+    pub(super) fn cancel(&mut self, key: Key) -> Option<Closure<Kind>> {
+        let slot = self.remove(key)?;
+        if slot.header.is(Flag::Ticketed) {
+            self.stale_tickets += 1;
+        } else {
+            self.stale_deadlines += 1;
+            if self.stale_deadlines > 32 + self.deadlines.len() / 2 {
+                self.sweep_deadlines();
+            }
+        }
+        Some(slot.closure)
+    }
+
+    #[cold]
+    fn sweep_deadlines(&mut self) {
+        self.deadlines.retain(|key| self.table.get(key).is_some());
+        self.stale_deadlines = 0;
+    }
+
+    /// True, once, when the stale tickets are worth a pass over the whole backlog.
+    #[inline]
+    pub(super) fn claim_ticket_sweep(&mut self, pool: &Pool) -> bool {
+        let worth_it = self.stale_tickets > 1024 + pool.backlog() / 128;
+        if worth_it {
+            self.stale_tickets = 0;
+        }
+        worth_it
+    }
+
+    /// The earliest deadline of a task that is not cancelled.
+    #[inline]
+    pub(super) fn first_deadline(&mut self) -> Option<Deadline> {
+        loop {
+            let first = self.deadlines.first()?;
+            if self.stale_deadlines == 0 || self.contains(first.key) {
+                return Some(first);
+            }
+            self.deadlines.remove_first(Time(0));
+            self.stale_deadlines -= 1;
+        }
+    }
+
+    /// Moves the task of `first`, which [`first_deadline`](Self::first_deadline) has just given,
+    /// to the line that `line_for` stamps it for.
+    #[inline]
+    pub(super) fn release<'a>(
+        &mut self,
+        first: Deadline,
+        ticket: fn(Key) -> Ticket,
+        line_for: impl FnOnce(Header) -> (Header, &'a mut TaskQueue<Local>),
+    ) {
+        self.deadlines.remove_first(first.time);
+        let slot = self.table.get_mut(first.key).expect("the first deadline is live");
+        let (header, line) = line_for(slot.header);
+        if header.is(Flag::Cancelable) {
+            slot.header = slot.header.with(Flag::Ticketed);
+            line.push_ticket(header, ticket(first.key));
+        } else if let Some(slot) = self.remove(first.key) {
+            line.push_closure(header, slot.closure.into_local());
+        }
+    }
+
+    pub(super) fn take_all(&mut self) -> impl Iterator<Item = Slot<Kind>> + use<Kind> {
+        self.deadlines = Deadlines::default();
+        self.stale_deadlines = 0;
+        self.table.take_all()
+    }
+}

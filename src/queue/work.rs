@@ -1,0 +1,348 @@
+//! The half of a loop that only its own thread touches: it takes the posts, and picks what runs.
+
+use std::cell::RefMut;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+use std::time::Instant;
+
+use super::attention::News;
+use super::incoming::{Control, Cut, IncomingQueue, Lines, Shutdown};
+use super::lane::{Lane, Place, Queue, Rules};
+use super::slots::{Slot, Slots};
+use crate::PostError;
+use crate::sync::AtomicU64;
+use crate::table::Key;
+use crate::task::{Closure, Epoch, Fate, Flag, Header, Local, Origin, Priority, TaskQueue, Ticket};
+use crate::time::Time;
+
+/// An epoch that no task reaches.
+pub(crate) const NO_LIMIT: Epoch = Epoch::MAX;
+
+/// The task that runs next, still in its place.
+#[derive(Clone, Copy)]
+pub(crate) struct Next {
+    pub(crate) header: Header,
+    place: Place,
+}
+
+pub(crate) struct WorkQueue {
+    incoming: Arc<IncomingQueue>,
+    lanes: [Lane; 3],
+    /// Swapped with the incoming lines, and empty between two takes.
+    batch: Lines,
+    /// Delayed and cancelable tasks that never leave this thread.
+    slots: Slots<Local>,
+    /// No delayed task is due before this. Cancelling leaves it too early, which is safe.
+    next_deadline: Time,
+    // What the incoming queue said when it was last taken:
+    epoch: Epoch,
+    barrier: Epoch,
+    shutdown: Option<Shutdown>,
+    /// The outermost level is emptying the closed queue, and nothing holds a task back.
+    draining: bool,
+}
+
+impl WorkQueue {
+    pub(crate) fn new(incoming: &Arc<IncomingQueue>) -> Self {
+        let pool = &incoming.pool;
+        Self {
+            incoming: Arc::clone(incoming),
+            lanes: [(); 3].map(|()| Lane::new(pool)),
+            batch: Lines::new(pool),
+            slots: Slots::new(pool),
+            next_deadline: Time::NEVER,
+            epoch: 0,
+            barrier: NO_LIMIT,
+            shutdown: None,
+            draining: false,
+        }
+    }
+
+    pub(crate) fn shutdown(&self) -> Option<Shutdown> {
+        self.shutdown
+    }
+
+    pub(crate) fn has_barrier(&self) -> bool {
+        self.barrier != NO_LIMIT
+    }
+
+    #[inline]
+    fn lane(&mut self, header: Header) -> &mut Lane {
+        &mut self.lanes[header.priority() as usize]
+    }
+
+    /// Decides whether a post from this thread is accepted. Earlier posts from other threads go
+    /// into line first, which is what keeps the one order.
+    #[inline]
+    pub(crate) fn admit(&mut self, header: Header) -> Result<(), PostError> {
+        self.take_news();
+        self.incoming.admit(header, self.shutdown.is_some())
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, header: Header, task: impl FnOnce() + 'static) {
+        let header = header.in_epoch(self.epoch);
+        if header.is(Flag::Front) {
+            self.lane(header).push_front(Slot { header, closure: Closure::new(task) });
+        } else {
+            self.lane(header)[Queue::Line].push(header, task);
+        }
+    }
+
+    /// Queues a task that is delayed, or cancelable, or both. Also returns whether a sleeping
+    /// loop has to hear of it.
+    #[inline]
+    pub(crate) fn push_in_slot(
+        &mut self,
+        header: Header,
+        deadline: Option<Time>,
+        closure: Closure<Local>,
+    ) -> (Key, bool) {
+        let key =
+            self.slots.insert(self.incoming.next_sequence(), Slot { header, closure }, deadline);
+        let Some(time) = deadline else {
+            let header = header.in_epoch(self.epoch);
+            self.lane(header)[Queue::Line].push_ticket(header, Ticket::Local(key));
+            return (key, true);
+        };
+        let is_earliest = time < self.next_deadline;
+        self.next_deadline = self.next_deadline.min(time);
+        (key, is_earliest)
+    }
+
+    #[inline]
+    pub(crate) fn cancel(&mut self, key: Key) -> Option<Closure<Local>> {
+        let closure = self.slots.cancel(key)?;
+        if self.slots.claim_ticket_sweep(&self.incoming.pool) {
+            self.sweep_tickets();
+        }
+        Some(closure)
+    }
+
+    pub(crate) fn is_pending(&self, key: Key) -> bool {
+        self.slots.contains(key)
+    }
+
+    #[cold]
+    fn sweep_tickets(&mut self) {
+        for queue in self.lanes.iter_mut().flat_map(|lane| &mut lane.queues) {
+            queue.retain_tickets(|ticket| match ticket {
+                Ticket::Shared(key) => self.incoming.is_pending(key),
+                Ticket::Local(key) => self.slots.contains(key),
+            });
+        }
+    }
+
+    #[inline]
+    pub(crate) fn take_news(&mut self) {
+        if self.incoming.attention.has(News::ANY) {
+            self.take_incoming();
+        }
+    }
+
+    /// Swaps the incoming lines for empty ones, and appends them to the lanes.
+    fn take_incoming(&mut self) {
+        let mut posts = self.incoming.posts.lock();
+        let news = self.incoming.attention.take();
+        for priority in Priority::HIGHEST_FIRST {
+            let line = posts.lines.of(priority);
+            if !line.is_empty() {
+                line.swap(self.batch.of(priority));
+            }
+        }
+        let control = posts.take_control();
+        if control.is_some() {
+            self.barrier = posts.barriers.first().copied().unwrap_or(NO_LIMIT);
+            self.shutdown = posts.shutdown;
+        }
+        drop(posts);
+
+        if news.includes(News::DEADLINE) {
+            self.next_deadline = self.next_deadline.min(self.incoming.slots.lock().known_deadline);
+        }
+        if let Some(control) = control {
+            self.obey(control);
+        }
+        for priority in Priority::HIGHEST_FIRST {
+            let batch = self.batch.of(priority);
+            if !batch.is_empty() {
+                self.lanes[priority as usize][Queue::Line].append(batch);
+            }
+        }
+    }
+
+    #[cold]
+    fn obey(&mut self, control: Control) {
+        for Slot { header, closure } in control.front {
+            self.lane(header).push_front(Slot { header, closure: closure.into_local() });
+        }
+        for cut in control.cuts {
+            self.cross(cut);
+        }
+        if control.sweep {
+            self.sweep_tickets();
+        }
+    }
+
+    /// Delayed tasks that fell due before a cut stand before it, however late the loop looks.
+    fn cross(&mut self, cut: Cut) {
+        if self.next_deadline <= cut.time {
+            for priority in Priority::HIGHEST_FIRST {
+                let batch = self.batch.of(priority);
+                while batch.front().is_some_and(|header| header.epoch() < cut.epoch) {
+                    self.lanes[priority as usize][Queue::Line].push_first_of(batch);
+                }
+            }
+            self.release_delayed(cut.time, cut.sequence);
+        }
+        self.epoch = cut.epoch;
+    }
+
+    /// Puts the delayed tasks that are due in line. `real_now` was read before this call, so
+    /// whatever was posted before a deadline is taken first. Returns whether any may have been due.
+    #[inline]
+    pub(crate) fn release_due(&mut self, real_now: Instant) -> bool {
+        if self.incoming.attention.has(News::DEADLINE) {
+            self.take_incoming();
+        }
+        if self.next_deadline == Time::NEVER {
+            return false;
+        }
+        let now = self.incoming.clock.now_given(real_now);
+        if now < self.next_deadline {
+            return false;
+        }
+        self.take_news();
+        if self.shutdown.is_none() {
+            self.release_delayed(now, u64::MAX);
+        }
+        true
+    }
+
+    /// Merges the local and the shared deadlines up to `time`, and learns the next one exactly.
+    fn release_delayed(&mut self, time: Time, before_sequence: u64) {
+        let mut shared = self.incoming.slots.lock();
+        let (lanes, epoch) = (&mut self.lanes, self.epoch);
+        self.next_deadline = loop {
+            let local_first = self.slots.first_deadline();
+            let shared_first = shared.slots.first_deadline();
+            let Some(first) = local_first.into_iter().chain(shared_first).min() else {
+                break Time::NEVER;
+            };
+            if first.time > time || first.key.generation >= before_sequence {
+                break first.time;
+            }
+            let lanes = &mut *lanes;
+            let line_for = move |header: Header| {
+                let lanes = lanes;
+                (header.in_epoch(epoch), &mut lanes[header.priority() as usize][Queue::Line])
+            };
+            if Some(first) == local_first {
+                self.slots.release(first, Ticket::Local, line_for);
+            } else {
+                shared.slots.release(first, Ticket::Shared, line_for);
+            }
+        };
+        shared.known_deadline = self.next_deadline;
+    }
+
+    /// The earliest deadline of a task that is not cancelled.
+    pub(crate) fn exact_deadline(&mut self) -> Time {
+        if self.next_deadline != Time::NEVER {
+            self.release_delayed(Time(0), 0);
+        }
+        self.next_deadline
+    }
+
+    /// No delayed task is due before this.
+    pub(crate) fn deadline_bound(&self) -> Time {
+        self.next_deadline
+    }
+
+    /// Finds the task that runs next at a level that stops at the epoch in `limit`.
+    #[inline]
+    pub(crate) fn next(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
+        let next = self.next_in_lanes(nested, limit);
+        let priority = next.map(|next| next.header.priority());
+        if self.incoming.attention.has(priority.map_or(News::ANY, News::outranking)) {
+            self.take_incoming();
+        } else if priority != Some(Priority::Idle) {
+            return next;
+        }
+        self.next_after_taking(nested, limit)
+    }
+
+    #[inline(never)]
+    fn next_after_taking(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
+        let next = self.next_in_lanes(nested, limit)?;
+        let is_idle = next.header.priority() == Priority::Idle;
+        if is_idle && self.next_deadline != Time::NEVER && self.release_due(crate::sync::real_now())
+        {
+            return self.next_in_lanes(nested, limit);
+        }
+        Some(next)
+    }
+
+    #[inline]
+    fn next_in_lanes(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
+        // The limit is read after any take: a quit sets it before a later task can be posted.
+        let mut rules = Rules { nested, barrier: self.barrier, limit: limit.load(Acquire) };
+        if self.shutdown.is_some() {
+            if !self.draining {
+                return None;
+            }
+            rules.barrier = NO_LIMIT;
+        }
+        let (place, header) = self.lanes.iter_mut().find_map(|lane| lane.next(rules))?;
+        Some(Next { header, place })
+    }
+
+    /// Lets [`next`](Self::next) go through a closed queue.
+    pub(crate) fn start_draining(&mut self) {
+        self.take_news();
+        self.draining = true;
+    }
+
+    /// Ends the borrow, then runs or drops `next`, which was found under that same borrow.
+    #[inline]
+    pub(crate) fn consume(mut work: RefMut<'_, Self>, next: Next, fate: Fate) {
+        match next.place {
+            Place::Head(queue) if !next.header.is(Flag::Cancelable) => {
+                let queue = RefMut::map(work, |work| &mut work.lane(next.header)[queue]);
+                TaskQueue::consume_front(queue, fate);
+            }
+            _ => {
+                let closure = work.take_closure(next);
+                drop(work);
+                if let Some(closure) = closure {
+                    closure.consume(fate);
+                }
+            }
+        }
+    }
+
+    /// Removes `next`, which was found under this borrow. `None` means that it was cancelled.
+    pub(crate) fn take_closure(&mut self, next: Next) -> Option<Closure<Local>> {
+        let lane = self.lane(next.header);
+        match next.place {
+            Place::Front(index) => Some(lane.front.remove(index).closure),
+            Place::Head(queue) if !next.header.is(Flag::Cancelable) => lane[queue].pop_closure(),
+            Place::Head(queue) => match lane[queue].pop_ticket()? {
+                Ticket::Local(key) => self.slots.redeem(key),
+                Ticket::Shared(key) => {
+                    self.incoming.slots.lock().slots.redeem(key).map(Closure::into_local)
+                }
+            },
+        }
+    }
+
+    /// Removes the tasks that a closed queue still has in its slots.
+    pub(crate) fn take_delayed(
+        &mut self,
+    ) -> impl Iterator<Item = (Origin, Closure<Local>)> + use<> {
+        self.next_deadline = Time::NEVER;
+        let shared = self.incoming.slots.lock().slots.take_all();
+        let shared = shared.map(|slot| (slot.header.origin, slot.closure.into_local()));
+        shared.chain(self.slots.take_all().map(|slot| (slot.header.origin, slot.closure)))
+    }
+}

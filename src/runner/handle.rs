@@ -1,0 +1,49 @@
+//! Taking a posted task back.
+
+use super::{LocalRunner, TaskRunner};
+use crate::table::Key;
+
+/// Cancels one task, from any thread. Dropping the handle cancels nothing.
+#[derive(Clone, Debug)]
+pub struct TaskHandle {
+    pub(super) runner: TaskRunner,
+    pub(super) key: Key,
+}
+
+impl TaskHandle {
+    /// Drops the task here and now, unless it has started or is gone. It wakes nobody.
+    ///
+    /// Returns true if this call is why the task will never run, which is so at most once.
+    #[inline]
+    pub fn cancel(&self) -> bool {
+        self.runner.incoming.cancel(self.key).is_some()
+    }
+
+    /// Whether the task is still waiting to run.
+    pub fn is_pending(&self) -> bool {
+        self.runner.incoming.is_pending(self.key)
+    }
+}
+
+/// A [`TaskHandle`] for a task that was posted through a [`LocalRunner`]. It is not `Send`.
+#[derive(Clone, Debug)]
+pub struct LocalTaskHandle {
+    pub(super) runner: LocalRunner,
+    pub(super) key: Key,
+}
+
+impl LocalTaskHandle {
+    /// Drops the task here and now, unless it has started or is gone.
+    ///
+    /// Returns true if this call is why the task will never run, which is so at most once.
+    #[inline]
+    pub fn cancel(&self) -> bool {
+        let closure = self.runner.core.work.borrow_mut().cancel(self.key);
+        closure.is_some()
+    }
+
+    /// Whether the task is still waiting to run.
+    pub fn is_pending(&self) -> bool {
+        self.runner.core.work.borrow().is_pending(self.key)
+    }
+}

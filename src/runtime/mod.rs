@@ -1,0 +1,15 @@
+//! The loop itself: it runs what the queues pick, in slices, and rests in the pump between them.
+
+mod level;
+mod observers;
+mod options;
+mod rest;
+mod run_loop;
+mod slice;
+mod state;
+mod values;
+
+pub use observers::{Observer, Subscription};
+pub use options::LoopOptions;
+pub use run_loop::{QuitHandle, RunLoop};
+pub(crate) use state::Core;

@@ -1,0 +1,127 @@
+//! Running tasks for a bounded time, for a run of ours or for a host.
+
+use std::cell::RefMut;
+use std::time::{Duration, Instant};
+
+use super::Core;
+use crate::TaskPanic;
+use crate::pump::{Drive, NextWork};
+use crate::queue::{NO_LIMIT, Next, WorkQueue};
+use crate::sync::{AtomicU64, real_now};
+use crate::task::{Fate, Origin};
+
+/// The most tasks between two looks at the clock, which costs as much as two empty tasks.
+const MAX_STRIDE: u32 = 32;
+/// Tasks that take longer than this between two looks are slow, and get a look each.
+const SLOW_STRIDE: Duration = Duration::from_micros(20);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SliceEnd {
+    /// Nothing more may run at this level.
+    Drained,
+    /// The time is up, or a task panicked.
+    Interrupted,
+}
+
+impl Core {
+    /// Runs ready tasks from before the epoch in `limit`. `now` is a recent reading of the real
+    /// clock, and is kept up to date.
+    pub(super) fn run_slice(
+        &self,
+        nested: bool,
+        limit: &AtomicU64,
+        budget: Duration,
+        now: &mut Instant,
+    ) -> SliceEnd {
+        let _level = self.enter_callback();
+        let start = *now;
+        let mut stride = 1;
+        loop {
+            self.work.borrow_mut().release_due(*now);
+            for _ in 0..stride {
+                let mut work = self.work.borrow_mut();
+                let Some(next) = work.next(nested, limit) else { return SliceEnd::Drained };
+                self.was_busy.set(true);
+                self.run_task(work, next);
+                if self.panic_is_due.get() && !nested {
+                    return SliceEnd::Interrupted;
+                }
+            }
+            let last_look = std::mem::replace(now, real_now());
+            if *now - start >= budget {
+                return SliceEnd::Interrupted;
+            }
+            stride = if *now - last_look < SLOW_STRIDE { MAX_STRIDE.min(stride * 2) } else { 1 };
+        }
+    }
+
+    #[inline]
+    pub(super) fn run_task(&self, work: RefMut<'_, WorkQueue>, next: Next) {
+        if self.observers.want_tasks() {
+            return self.run_observed_task(work, next);
+        }
+        self.catch(next.header.origin, || WorkQueue::consume(work, next, Fate::Run));
+    }
+
+    #[inline(never)]
+    fn run_observed_task(&self, mut work: RefMut<'_, WorkQueue>, next: Next) {
+        let closure = work.take_closure(next);
+        drop(work);
+        if let Some(closure) = closure {
+            self.observe(next.header.origin, || closure.consume(Fate::Run));
+        }
+    }
+
+    /// Whether a task could run now at this level.
+    pub(super) fn has_ready_task(&self, nested: bool, limit: &AtomicU64) -> bool {
+        let mut work = self.work.borrow_mut();
+        work.release_due(real_now());
+        work.next(nested, limit).is_some()
+    }
+
+    /// When a sleeping loop must look again. Mock time never passes by itself.
+    pub(super) fn wake_time(&self) -> Option<Instant> {
+        let clock = &self.incoming.clock;
+        clock.instant_of(self.work.borrow_mut().exact_deadline()).filter(|_| !clock.is_mock())
+    }
+}
+
+impl Drive for Core {
+    fn do_work(&self, budget: Duration) -> NextWork {
+        self.owes_wake.set(true);
+        if !self.tasks_allowed() {
+            return NextWork::WhenWoken;
+        }
+        let (nested, no_limit) = (self.is_nested(), AtomicU64::new(NO_LIMIT));
+        self.incoming.attention.mark_awake();
+        if !nested {
+            // The host has had its chance to take an earlier panic.
+            self.panic_is_due.set(false);
+        }
+        self.run_slice(nested, &no_limit, budget, &mut real_now());
+        let mut is_busy = self.has_ready_task(nested, &no_limit);
+        if !is_busy && self.run_idle_handlers() {
+            is_busy = self.has_ready_task(nested, &no_limit);
+        }
+        self.owes_wake.set(false);
+        if is_busy || !self.incoming.attention.try_fall_asleep() {
+            return NextWork::Now;
+        }
+        self.incoming.pool.trim();
+        self.wake_time().map_or(NextWork::WhenWoken, NextWork::At)
+    }
+
+    fn may_run_tasks(&self) -> bool {
+        let allowed = self.tasks_allowed();
+        self.owes_wake.set(self.owes_wake.get() || !allowed);
+        allowed
+    }
+
+    fn callback(&self, origin: Origin, callback: &mut dyn FnMut()) {
+        self.run_callback(origin, callback);
+    }
+
+    fn take_panic(&self) -> Option<TaskPanic> {
+        Core::take_panic(self)
+    }
+}

@@ -1,0 +1,78 @@
+//! A loop's clock, and its instants packed into one word.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::sync::real_now;
+
+/// Nanoseconds on a [`Clock`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(pub(crate) u64);
+
+impl Time {
+    /// Where a clock starts: far from zero, so that deadlines in the past keep their order.
+    pub(crate) const START: Self = Self(1 << 62);
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub(crate) fn after(self, delay: Duration) -> Self {
+        Self(self.0.saturating_add(nanos(delay)))
+    }
+}
+
+#[inline]
+fn nanos(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}
+
+/// What deadlines count on: real time, or a mock time that a test moves.
+#[derive(Clone, Debug)]
+pub(crate) struct Clock {
+    start: Instant,
+    mock: Option<Arc<AtomicU64>>,
+}
+
+impl Clock {
+    pub(crate) fn real() -> Self {
+        Self { start: real_now(), mock: None }
+    }
+
+    pub(crate) fn is_mock(&self) -> bool {
+        self.mock.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn now(&self) -> Time {
+        self.mock_now().unwrap_or_else(|| self.time_of(real_now()))
+    }
+
+    /// Like [`now`](Self::now), for a caller that has just read the real clock.
+    #[inline]
+    pub(crate) fn now_given(&self, real: Instant) -> Time {
+        self.mock_now().unwrap_or_else(|| self.time_of(real))
+    }
+
+    pub(crate) fn now_as_instant(&self) -> Instant {
+        self.mock_now().and_then(|now| self.instant_of(now)).unwrap_or_else(real_now)
+    }
+
+    #[inline]
+    fn mock_now(&self) -> Option<Time> {
+        self.mock.as_ref().map(|now| Time(now.load(Ordering::Acquire)))
+    }
+
+    #[inline]
+    pub(crate) fn time_of(&self, instant: Instant) -> Time {
+        match instant.checked_duration_since(self.start) {
+            Some(since) => Time::START.after(since),
+            None => Time(Time::START.0.saturating_sub(nanos(self.start - instant))),
+        }
+    }
+
+    /// `None` means never. Times before the clock's start come out as its start.
+    pub(crate) fn instant_of(&self, time: Time) -> Option<Instant> {
+        let since = Duration::from_nanos(time.0.saturating_sub(Time::START.0));
+        self.start.checked_add(since).filter(|_| time != Time::NEVER)
+    }
+}
