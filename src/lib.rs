@@ -25,4 +25,8 @@ pub use runner::{
 pub use runtime::{LoopOptions, Observer, QuitHandle, RunLoop, Subscription};
 pub use task::Priority;
 pub use thread::{Thread, ThreadBuilder};
-pub use tools::Barrier;
+pub use tools::{
+    Barrier, CancelToken, ChannelSender, Handler, JoinHandle, MessageBuilder, ReplyBuilder,
+    ReplyHandle, SendError, Sleep, TaskError, TaskGroup, ThreadBound, TimedOut, Timer, WaitError,
+    sleep, sleep_until, timeout,
+};

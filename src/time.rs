@@ -19,6 +19,17 @@ impl Time {
     pub(crate) fn after(self, delay: Duration) -> Self {
         Self(self.0.saturating_add(nanos(delay)))
     }
+
+    #[inline]
+    pub(crate) fn before(self, lead: Duration) -> Self {
+        if self == Self::NEVER { self } else { Self(self.0.saturating_sub(nanos(lead))) }
+    }
+
+    /// The first of `self`, `self + step`, `self + 2 * step`, … that is not before `now`.
+    pub(crate) fn first_step_from(self, now: Self, step: Duration) -> Self {
+        let behind = now.0.saturating_sub(self.0);
+        Self(self.0.saturating_add(behind.div_ceil(nanos(step)).saturating_mul(nanos(step))))
+    }
 }
 
 #[inline]

@@ -24,6 +24,8 @@ impl News {
     pub(crate) const CONTROL: Self = Self(1 << 3);
     /// A delayed task that is due before the deadline that the loop knows.
     pub(crate) const DEADLINE: Self = Self(1 << 4);
+    /// A thread that may take no lock wants the loop's doorbell task to run.
+    pub(crate) const DOORBELL: Self = Self(1 << 5);
     pub(crate) const ANY: Self = Self(ASLEEP - 1);
 
     #[inline]

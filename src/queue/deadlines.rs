@@ -68,11 +68,6 @@ impl Deadlines {
         self.few.retain(|entry| keep(entry.0.key));
         self.wheel.take_if(|wheel| wheel.retain(keep) == 0);
     }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = Deadline> {
-        let buckets = self.wheel.iter().flat_map(|wheel| &wheel.buckets);
-        buckets.chain([&self.few]).flatten().map(|entry| entry.0)
-    }
 }
 
 /// An entry's level is the highest digit in which its tick differs from `base`, and that digit

@@ -12,7 +12,7 @@ use super::attention::{Attention, News, Signal};
 use super::slots::{Slot, Slots};
 use crate::PostError;
 use crate::pump::PumpWaker;
-use crate::sync::Lock;
+use crate::sync::{AtomicBool, Lock};
 use crate::table::Key;
 use crate::task::{Closure, Epoch, Flag, Header, Pool, Priority, Sendable, TaskQueue, Ticket};
 use crate::time::{Clock, Time};
@@ -95,7 +95,6 @@ pub(super) struct SharedSlots {
     pub(super) slots: Slots<Sendable>,
     /// The loop will look at the slots by this time without being told.
     pub(super) known_deadline: Time,
-    closed: bool,
 }
 
 /// Whoever needs both locks takes `slots` first.
@@ -105,6 +104,8 @@ pub(crate) struct IncomingQueue {
     pub(crate) attention: CachePadded<Attention>,
     /// Numbers the delayed and cancelable tasks, local ones included.
     sequence: CachePadded<AtomicU64>,
+    /// Set under the lock of `slots`.
+    closed: AtomicBool,
     pub(crate) pool: Arc<Pool>,
     pub(crate) clock: Clock,
 }
@@ -120,13 +121,13 @@ impl IncomingQueue {
             control: Control::default(),
             barriers: BTreeSet::new(),
         };
-        let slots =
-            SharedSlots { slots: Slots::new(&pool), known_deadline: Time::NEVER, closed: false };
+        let slots = SharedSlots { slots: Slots::new(&pool), known_deadline: Time::NEVER };
         Self {
             posts: Lock::new(posts).into(),
             slots: Lock::new(slots).into(),
             attention: Attention::new(waker).into(),
             sequence: CachePadded::default(),
+            closed: AtomicBool::new(false),
             pool,
             clock,
         }
@@ -174,7 +175,7 @@ impl IncomingQueue {
         closure: Closure<Sendable>,
     ) -> Result<(Key, Option<Signal<'_>>), PostError> {
         let mut shared = self.slots.lock();
-        self.admit(header, shared.closed)?;
+        self.admit(header, self.is_closed())?;
         let key = shared.slots.insert(self.next_sequence(), Slot { header, closure }, deadline);
         let news = match deadline {
             Some(time) if time >= shared.known_deadline => None,
@@ -218,8 +219,9 @@ impl IncomingQueue {
         self.slots.lock().slots.contains(key)
     }
 
+    #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        self.posts.lock().shutdown.is_some()
+        self.closed.load(Relaxed)
     }
 
     /// Cuts the posting order. `mark` gets the new epoch before any task can.
@@ -242,7 +244,9 @@ impl IncomingQueue {
 
     pub(crate) fn close(&self, shutdown: Shutdown) {
         // The slots close first, so that no ticket can follow the cut.
-        self.slots.lock().closed = true;
+        let slots = self.slots.lock();
+        self.closed.store(true, Relaxed);
+        drop(slots);
         self.change(|posts| {
             self.add_cut(posts);
             posts.shutdown = posts.shutdown.max(Some(shutdown));

@@ -34,6 +34,8 @@ pub(crate) struct WorkQueue {
     slots: Slots<Local>,
     /// No delayed task is due before this. Cancelling leaves it too early, which is safe.
     next_deadline: Time,
+    /// What [`News::DOORBELL`] puts in line.
+    pub(crate) doorbell: Option<(Header, fn())>,
     // What the incoming queue said when it was last taken:
     epoch: Epoch,
     barrier: Epoch,
@@ -51,6 +53,7 @@ impl WorkQueue {
             batch: Lines::new(pool),
             slots: Slots::new(pool),
             next_deadline: Time::NEVER,
+            doorbell: None,
             epoch: 0,
             barrier: NO_LIMIT,
             shutdown: None,
@@ -87,6 +90,11 @@ impl WorkQueue {
         } else {
             self.lane(header)[Queue::Line].push(header, task);
         }
+    }
+
+    /// Puts work that has already had its turn back at the front. No limit or cut applies to it.
+    pub(crate) fn resume(&mut self, header: Header, task: impl FnOnce() + 'static) {
+        self.lane(header).push_front(Slot { header, closure: Closure::new(task) });
     }
 
     /// Queues a task that is delayed, or cancelable, or both. Also returns whether a sleeping
@@ -159,6 +167,9 @@ impl WorkQueue {
 
         if news.includes(News::DEADLINE) {
             self.next_deadline = self.next_deadline.min(self.incoming.slots.lock().known_deadline);
+        }
+        if let Some((header, task)) = self.doorbell.filter(|_| news.includes(News::DOORBELL)) {
+            self.push(header, task);
         }
         if let Some(control) = control {
             self.obey(control);

@@ -13,6 +13,7 @@ pub(crate) enum When {
     Now,
     After(Duration),
     At(Instant),
+    AtTime(Time),
 }
 
 impl When {
@@ -28,6 +29,7 @@ impl When {
             Self::Now | Self::After(Duration::ZERO) => None,
             Self::After(delay) => Some(clock.now().after(delay)),
             Self::At(instant) => Some(clock.time_of(instant)),
+            Self::AtTime(time) => Some(time),
         }
     }
 }

@@ -7,6 +7,7 @@ mod remote;
 mod typed;
 
 pub use builder::TaskBuilder;
+pub(crate) use builder::When;
 pub use handle::{LocalTaskHandle, TaskHandle};
 pub use local::LocalRunner;
 pub use remote::TaskRunner;

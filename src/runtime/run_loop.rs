@@ -48,7 +48,10 @@ impl RunLoop {
     #[track_caller]
     #[allow(clippy::new_without_default)] // A default should not need a loop.
     pub fn new() -> Self {
-        let core = Core::expect_current();
+        Self::of(Core::expect_current())
+    }
+
+    pub(crate) fn of(core: Rc<Core>) -> Self {
         let quit = QuitHandle(Arc::new(Quit {
             incoming: Arc::clone(&core.incoming),
             limit: AtomicU64::new(NO_LIMIT),
@@ -80,7 +83,12 @@ impl RunLoop {
     /// The outermost run resumes the panic of a task, at any level. The other tasks stay queued,
     /// and the loop can be run again.
     pub fn run(self) -> Result<(), RunError> {
-        let result = self.run_until_quit_or_panic();
+        self.run_in_rounds(&mut || true)
+    }
+
+    /// Runs until a quit on this thread after which `is_done` agrees.
+    pub(crate) fn run_in_rounds(self, is_done: &mut dyn FnMut() -> bool) -> Result<(), RunError> {
+        let result = self.run_until_done_or_panic(is_done);
         if !self.core.is_nested()
             && let Some(panic) = self.core.take_panic()
         {
@@ -101,10 +109,10 @@ impl RunLoop {
     /// Runs until told to quit, and leaves the first panic in the loop.
     pub(crate) fn run_past_panics(self) -> Result<(), RunError> {
         self.core.runs_past_panics.set(true);
-        self.run_until_quit_or_panic()
+        self.run_until_done_or_panic(&mut || true)
     }
 
-    fn run_until_quit_or_panic(&self) -> Result<(), RunError> {
+    fn run_until_done_or_panic(&self, is_done: &mut dyn FnMut() -> bool) -> Result<(), RunError> {
         let core = &*self.core;
         let pump = core.pump.as_wait().ok_or(RunError::HostOwned)?;
         let nested = core.is_nested();
@@ -114,12 +122,12 @@ impl RunLoop {
             Run { core, pump, quit: &self.quit.0, nested, runs_tasks, now, last_poll: now };
         core.incoming.attention.mark_awake();
         if !nested {
-            let result = run.until_done();
+            let result = run.until_done(is_done);
             // A host may take over from here.
             core.incoming.attention.wake_pump();
             result
         } else if core.can_nest() {
-            core.nest(None, || run.until_done())
+            core.nest(None, || run.until_done(is_done))
         } else {
             Err(RunError::TooDeep)
         }
@@ -186,7 +194,21 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn until_done(&mut self) -> Result<(), RunError> {
+    fn until_done(&mut self, is_done: &mut dyn FnMut() -> bool) -> Result<(), RunError> {
+        loop {
+            self.until_quit()?;
+            let level = self.core.enter_callback();
+            if self.must_report_panic() || is_done() {
+                return Ok(());
+            }
+            drop(level);
+            self.quit.limit.store(NO_LIMIT, Release);
+            self.now = real_now();
+            self.poll_if_due()?;
+        }
+    }
+
+    fn until_quit(&mut self) -> Result<(), RunError> {
         loop {
             // Read first: the slice then sees every post that came before the quit.
             let was_quitting = self.is_quitting();

@@ -58,7 +58,7 @@ impl Core {
             work: RefCell::new(WorkQueue::new(&incoming)),
             incoming,
             pump,
-            values: Values::default(),
+            values: Values::new(),
             observers: Observers::default(),
             level: Cell::new(Level::OUTERMOST),
             owes_wake: Cell::new(false),
@@ -159,8 +159,8 @@ impl Core {
         for (origin, closure) in delayed {
             self.catch(origin, || drop(closure));
         }
-        while let Some((origin, value)) = self.values.pop_newest() {
-            self.catch(origin, || drop(value));
+        for value in self.values.take_all() {
+            self.catch(Location::caller(), || drop(value));
         }
         self.catch(Location::caller(), || self.pump.detach());
         self.notify(|observer| observer.loop_destroyed());

@@ -2,6 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::thread;
+use std::time::Duration;
 
 use super::support::{
     HOUR, Log, MS, OnDrop, Subject, block, on_loop, receive, scenario, wait_until,
@@ -34,7 +35,7 @@ fn fail(message: &'static str) {
 
 fn cancelling_drops_the_task_at_once_and_succeeds_once(runner: &TaskRunner) {
     let (log, blocked) = (Log::new(), block(runner));
-    for delay in [MS * 0, MS, HOUR] {
+    for delay in [Duration::ZERO, MS, HOUR] {
         let handle =
             runner.task(log.fated("ran", "dropped")).delay(delay).post_cancelable().unwrap();
         assert!(handle.clone().cancel());
@@ -97,7 +98,7 @@ fn stopping_now_drops_tasks_on_their_loops_thread(subject: &Subject) {
     let runner = thread.runner.task_runner();
     let (home, blocked) = (on_loop(&runner, |_| thread::current().id()), block(&runner));
     let (report, dropped_on) = crossbeam_channel::unbounded();
-    for delay in [MS * 0, HOUR] {
+    for delay in [Duration::ZERO, HOUR] {
         let (report, ran) = (report.clone(), log.task("ran"));
         let guard = OnDrop(Some(move || report.send(thread::current().id()).unwrap()));
         runner.post_delayed_task(delay, move || drop((ran(), guard))).unwrap();

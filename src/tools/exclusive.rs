@@ -1,0 +1,82 @@
+//! A value that is never re-entered: what arrives for it while it is in use waits, in order.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::store::{Contained, Store};
+use crate::runtime::Core;
+use crate::table::Key;
+use crate::task::{Header, Origin};
+
+type Job<T> = Box<dyn FnOnce(&RefCell<T>)>;
+
+pub(super) struct Exclusive<T> {
+    /// Borrowed only inside a turn.
+    pub(super) value: RefCell<T>,
+    /// A turn is on the stack, or the next one is at the front of the queue.
+    taken: Cell<bool>,
+    waiting: RefCell<VecDeque<(Origin, Contained<Job<T>>)>>,
+}
+
+impl<T: 'static> Exclusive<T> {
+    pub(super) fn new(value: T) -> Rc<Self> {
+        Rc::new(Self {
+            value: RefCell::new(value),
+            taken: Cell::new(false),
+            waiting: RefCell::default(),
+        })
+    }
+
+    /// Finds one in this thread's loop.
+    #[inline]
+    pub(super) fn find(key: Key) -> Option<Rc<Self>> {
+        Store::<Rc<Self>>::current()?.with(key, |this| Rc::clone(this))
+    }
+
+    /// Drops the loop's reference.
+    pub(super) fn release(key: Key) {
+        drop(Store::<Rc<Self>>::current().and_then(|store| store.remove(key)));
+    }
+
+    /// Runs `job` now or, if a nested run brought it here during another, after that one.
+    #[inline]
+    pub(super) fn take_turn(
+        self: Rc<Self>,
+        origin: Origin,
+        job: impl FnOnce(&RefCell<T>) + 'static,
+    ) {
+        if self.taken.replace(true) {
+            self.waiting.borrow_mut().push_back((origin, Contained::new(origin, Box::new(job))));
+        } else {
+            job(&Turn(self).0.value);
+        }
+    }
+
+    /// Each waiting job is a task of its own, so that a quit or a slice's end can come between two.
+    #[cold]
+    fn pass_turn(self: Rc<Self>, origin: Origin) {
+        let Some(core) = Core::current() else { return };
+        core.work.borrow_mut().resume(Header::at(origin), move || {
+            let turn = Turn(self);
+            let next = turn.0.waiting.borrow_mut().pop_front();
+            if let Some((_, job)) = next {
+                job.into_inner()(&turn.0.value);
+            }
+        });
+    }
+}
+
+/// Ends a turn, even one that panics.
+struct Turn<T: 'static>(Rc<Exclusive<T>>);
+
+impl<T> Drop for Turn<T> {
+    #[inline]
+    fn drop(&mut self) {
+        let next = self.0.waiting.borrow().front().map(|(origin, _)| *origin);
+        match next {
+            Some(origin) => Rc::clone(&self.0).pass_turn(origin),
+            None => self.0.taken.set(false),
+        }
+    }
+}

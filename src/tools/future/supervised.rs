@@ -1,0 +1,155 @@
+//! What keeps a spawned future to the rules of a task.
+//!
+//! async-task aborts if a destructor panics, or if a local future is dropped off its thread. So
+//! panics are caught here, and a loop that is destroyed calls in every future that awaits a wake:
+//!
+//! ```text
+//! loop:   close the queue ──▶ wake each future ──▶ collect as many orphans, and drop them
+//! waker:  post the poll ──▶ refused ──▶ leave it as an orphan
+//! ```
+
+use std::pin::Pin;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::task::{Context, Poll, Waker};
+
+use pin_project_lite::pin_project;
+
+use crate::TaskRunner;
+use crate::runtime::Core;
+use crate::table::Key;
+use crate::task::Origin;
+use crate::tools::TaskError;
+use crate::tools::store::{Contained, Store, contain};
+
+pub(super) type Runnable = async_task::Runnable<Home>;
+pub(super) type Outcome<T> = Contained<Result<T, TaskError>>;
+
+/// Where a future's polls are posted.
+pub(super) struct Home {
+    pub(super) runner: TaskRunner,
+    pub(super) origin: Origin,
+}
+
+/// Of all loops that are closing.
+static ORPHANS: Mutex<Vec<Runnable>> = Mutex::new(Vec::new());
+static ORPHAN_LEFT: Condvar = Condvar::new();
+
+/// The next poll of a future that was woken. If it is dropped instead, it leaves an orphan.
+pub(super) struct NextPoll(Option<Runnable>);
+
+impl NextPoll {
+    #[inline]
+    pub(super) fn task(runnable: Runnable) -> impl FnOnce() + Send {
+        let mut this = Self(Some(runnable));
+        move || _ = this.take().map(Runnable::run)
+    }
+
+    #[inline]
+    fn take(&mut self) -> Option<Runnable> {
+        self.0.take()
+    }
+}
+
+impl Drop for NextPoll {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(runnable) = self.take() {
+            ORPHANS.lock().unwrap_or_else(PoisonError::into_inner).push(runnable);
+            ORPHAN_LEFT.notify_all();
+        }
+    }
+}
+
+/// The wakers of one loop's futures that have returned `Pending`.
+struct Waiting {
+    wakers: Store<Waker>,
+    runner: Option<TaskRunner>,
+}
+
+impl Default for Waiting {
+    fn default() -> Self {
+        Self { wakers: Store::default(), runner: TaskRunner::current() }
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        let mut missing = self.wakers.take_all().map(Waker::wake).count();
+        let mut ours = Vec::new();
+        let mut orphans = ORPHANS.lock().unwrap_or_else(PoisonError::into_inner);
+        loop {
+            let is_ours =
+                |orphan: &mut Runnable| Some(&orphan.metadata().runner) == self.runner.as_ref();
+            missing -= orphans.extract_if(.., is_ours).map(|orphan| ours.push(orphan)).count();
+            if missing == 0 {
+                break;
+            }
+            orphans = ORPHAN_LEFT.wait(orphans).unwrap_or_else(PoisonError::into_inner);
+        }
+        orphans.shrink_to_fit();
+        drop(orphans);
+    }
+}
+
+pin_project! {
+    pub(super) struct Supervised<F> {
+        #[pin]
+        future: Option<F>,
+        origin: Origin,
+        waker: Option<Key>,
+    }
+
+    impl<F> PinnedDrop for Supervised<F> {
+        fn drop(this: Pin<&mut Self>) {
+            let waiting = this.waker.and_then(|_| Core::current()?.values.get::<Waiting>());
+            this.finish(waiting.as_deref());
+        }
+    }
+}
+
+impl<F> Supervised<F> {
+    #[inline]
+    pub(super) fn new(origin: Origin, future: F) -> Self {
+        Self { future: Some(future), origin, waker: None }
+    }
+
+    #[inline]
+    fn finish(self: Pin<&mut Self>, waiting: Option<&Waiting>) {
+        let mut this = self.project();
+        if let Some((key, waiting)) = this.waker.take().zip(waiting) {
+            waiting.wakers.remove(key);
+        }
+        if this.future.is_some() {
+            contain(this.origin, || this.future.set(None));
+        }
+    }
+}
+
+impl<F: Future> Future for Supervised<F> {
+    type Output = Outcome<F::Output>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let core = Core::expect_current();
+        // Held across the poll, so that a future that destroys its own loop is not waited for.
+        let waiting = self.waker.and_then(|_| core.values.get::<Waiting>());
+        let this = self.as_mut().project();
+        let future = this.future.as_pin_mut().expect("a finished future is not polled");
+        let result = match core.catch(this.origin, || future.poll(context)) {
+            Some(Poll::Ready(output)) => Ok(output),
+            None => Err(TaskError::Panicked),
+            Some(Poll::Pending) if core.values.are_dropped() => Err(TaskError::Dropped),
+            Some(Poll::Pending) => {
+                if this.waker.is_none() {
+                    let waiting = core.values.get::<Waiting>();
+                    *this.waker =
+                        waiting.map(|all| all.wakers.insert(this.origin, context.waker().clone()));
+                }
+                return Poll::Pending;
+            }
+        };
+        let origin = self.origin;
+        self.finish(waiting.as_deref());
+        Poll::Ready(Contained::new(origin, result))
+    }
+}
