@@ -1,0 +1,183 @@
+//! Fetching events from mio, and dispatching them in order from one queue.
+//!
+//! Fetching runs no user code: it notes each source's readiness and queues whoever listens. All
+//! nesting levels serve that one queue, so an inner run never waits for an event that an outer
+//! one has fetched.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
+use std::io;
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+use message_loop::Driver;
+use mio::event::Event;
+use mio::{Events, Poll, Registry, Token};
+use slab::Slab;
+
+use crate::alarm::Alarm;
+
+const EVENTS_PER_FETCH: usize = 1024;
+/// How long callbacks run before tasks get a turn.
+const SLICE: Duration = Duration::from_millis(1);
+
+/// A token is an index into the table, below a generation that tells its users apart.
+const INDEX_BITS: u32 = 24;
+const INDEX_MASK: usize = (1 << INDEX_BITS) - 1;
+pub(crate) const WAKER: Token = Token(INDEX_MASK);
+const ALARM: Token = Token(INDEX_MASK - 1);
+
+/// The owner of a registered source.
+pub(crate) trait Subscriber {
+    /// Notes the event, and [queues](Reactor::enqueue) its listeners. Runs no user code.
+    fn notice(self: Rc<Self>, event: &Event);
+
+    /// The loop is going: lets go of all user code.
+    fn close(self: Rc<Self>, driver: Option<&Driver>);
+}
+
+/// Whatever waits in the queue for its turn.
+pub(crate) trait Listener {
+    /// Returns whether it called user code.
+    fn fire(self: Rc<Self>, driver: &Driver) -> bool;
+}
+
+pub(crate) struct Reactor {
+    poll: RefCell<(Poll, Events)>,
+    /// A second handle on the poll, which needs no borrow.
+    pub(crate) registry: Registry,
+    pub(crate) alarm: Alarm,
+    pub(crate) driver: OnceCell<Driver>,
+    subscribers: RefCell<Slab<(Token, Weak<dyn Subscriber>)>>,
+    generation: Cell<usize>,
+    /// Weak, so that a watch that ends while it is queued closes its source at once.
+    queue: RefCell<VecDeque<Weak<dyn Listener>>>,
+    /// Counts the calls of `serve`.
+    round: Cell<u64>,
+    closed: Cell<bool>,
+}
+
+impl Reactor {
+    pub(crate) fn new() -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let registry = poll.registry().try_clone()?;
+        Ok(Self {
+            poll: RefCell::new((poll, Events::with_capacity(EVENTS_PER_FETCH))),
+            alarm: Alarm::new(&registry, ALARM)?,
+            registry,
+            driver: OnceCell::new(),
+            subscribers: RefCell::default(),
+            generation: Cell::new(0),
+            queue: RefCell::default(),
+            round: Cell::new(0),
+            closed: Cell::new(false),
+        })
+    }
+
+    pub(crate) fn ensure_open(&self) -> io::Result<()> {
+        if self.closed.get() {
+            return Err(io::Error::other(
+                "the IO loop is gone: keep its Thread or MessageLoop alive while you use it",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn subscribe(&self, subscriber: Weak<dyn Subscriber>) -> io::Result<Token> {
+        self.ensure_open()?;
+        let mut subscribers = self.subscribers.borrow_mut();
+        let index = subscribers.vacant_key();
+        if index >= ALARM.0 {
+            return Err(io::Error::other("one loop takes 16 million sources: use more loops"));
+        }
+        self.generation.set(self.generation.get().wrapping_add(1));
+        let token = Token(self.generation.get() << INDEX_BITS | index);
+        subscribers.insert((token, subscriber));
+        Ok(token)
+    }
+
+    pub(crate) fn unsubscribe(&self, token: Token) {
+        self.subscribers.borrow_mut().try_remove(token.0 & INDEX_MASK);
+    }
+
+    pub(crate) fn enqueue(&self, listener: Weak<dyn Listener>) {
+        self.queue.borrow_mut().push_back(listener);
+    }
+
+    pub(crate) fn has_queued(&self) -> bool {
+        !self.queue.borrow().is_empty()
+    }
+
+    pub(crate) fn round(&self) -> u64 {
+        self.round.get()
+    }
+
+    /// Sleeps until there is an event or `deadline` passes, then dispatches.
+    pub(crate) fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        if self.has_queued() { self.poll() } else { self.serve(self.alarm.timeout_for(deadline)?) }
+    }
+
+    pub(crate) fn poll(&self) -> io::Result<bool> {
+        if self.subscribers.borrow().is_empty() && !self.has_queued() {
+            return Ok(false);
+        }
+        self.serve(Some(Duration::ZERO))
+    }
+
+    fn serve(&self, timeout: Option<Duration>) -> io::Result<bool> {
+        self.round.set(self.round.get() + 1);
+        let may_be_more = self.fetch(timeout)? == EVENTS_PER_FETCH;
+        Ok(self.dispatch() > 0 || may_be_more || self.has_queued())
+    }
+
+    /// Returns the number of events.
+    fn fetch(&self, timeout: Option<Duration>) -> io::Result<usize> {
+        let (poll, events) = &mut *self.poll.borrow_mut();
+        match poll.poll(events, timeout) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(0),
+            result => result?,
+        }
+        let mut count = 0;
+        for event in &*events {
+            count += 1;
+            match event.token() {
+                WAKER => {}
+                ALARM => self.alarm.rang(),
+                token => self.subscriber(token).into_iter().for_each(|owner| owner.notice(event)),
+            }
+        }
+        Ok(count)
+    }
+
+    fn subscriber(&self, token: Token) -> Option<Rc<dyn Subscriber>> {
+        let subscribers = self.subscribers.borrow();
+        subscribers.get(token.0 & INDEX_MASK).filter(|entry| entry.0 == token)?.1.upgrade()
+    }
+
+    /// Serves those who are queued now, for about one slice. Returns how many called user code.
+    fn dispatch(&self) -> usize {
+        let queued = self.queue.borrow().len();
+        let Some(driver) = self.driver.get() else { return 0 };
+        let end = (queued > 1).then(|| Instant::now() + SLICE);
+        let mut called = 0;
+        for _ in 0..queued {
+            let Some(listener) = self.queue.borrow_mut().pop_front() else { break };
+            called += usize::from(listener.upgrade().is_some_and(|it| it.fire(driver)));
+            if end.is_some_and(|end| Instant::now() >= end) {
+                break;
+            }
+        }
+        called
+    }
+
+    /// Ends every watch, and refuses new ones.
+    pub(crate) fn close(&self) {
+        self.closed.set(true);
+        for (_, (_, subscriber)) in self.subscribers.take() {
+            if let Some(subscriber) = subscriber.upgrade() {
+                subscriber.close(self.driver.get());
+            }
+        }
+        drop(self.queue.take());
+    }
+}

@@ -1,0 +1,135 @@
+//! One source's place in the poll, and what is known of its readiness.
+//!
+//! mio reports only changes. So a direction counts as ready from an event until an operation
+//! finds that it is not, or until the source is re-armed. Whenever it does not count as ready,
+//! an event is sure to come.
+
+use std::any::TypeId;
+use std::cell::Cell;
+use std::io;
+use std::rc::{Rc, Weak};
+
+use mio::Token;
+use mio::event::{Event, Source};
+
+use crate::reactor::{Reactor, Subscriber};
+use crate::{Interest, Ready};
+
+pub(crate) struct Registration {
+    pub(crate) reactor: Rc<Reactor>,
+
+    token: Cell<Option<Token>>,
+    /// A source that the poll refuses, such as a regular file, is always ready.
+    in_poll: Cell<bool>,
+    ready: Cell<Ready>,
+    /// A read that does not fill its buffer has emptied the source, which spares a system call.
+    /// That holds for TCP on Linux, unless the peer sends urgent data, at which reads stop short.
+    short_read_empties: Cell<bool>,
+}
+
+impl Registration {
+    pub(crate) fn new<S: 'static>(reactor: &Rc<Reactor>) -> Self {
+        let is_tcp = TypeId::of::<S>() == TypeId::of::<mio::net::TcpStream>();
+        Self {
+            reactor: Rc::clone(reactor),
+            token: Cell::new(None),
+            in_poll: Cell::new(false),
+            ready: Cell::new(Ready::NONE),
+            short_read_empties: Cell::new(cfg!(target_os = "linux") && is_tcp),
+        }
+    }
+
+    pub(crate) fn register(
+        &self,
+        source: &mut dyn Source,
+        mask: Ready,
+        owner: Weak<dyn Subscriber>,
+    ) -> io::Result<()> {
+        let token = self.reactor.subscribe(owner)?;
+        self.token.set(Some(token));
+        match source.register(&self.reactor.registry, token, self.interest_for(mask)) {
+            Ok(()) => self.in_poll.set(true),
+            // This is how epoll refuses what is always ready, such as a regular file.
+            Err(error) if cfg!(unix) && error.kind() == io::ErrorKind::PermissionDenied => {
+                self.ready.set(Ready::OPEN);
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    /// Asks for a new event if the source is ready. Where none can come, it counts as ready.
+    pub(crate) fn rearm(&self, source: &mut dyn Source, mask: Ready) {
+        let Some(token) = self.token.get().filter(|_| self.in_poll.get()) else {
+            return self.ready.set(Ready::OPEN);
+        };
+        self.ready.set(Ready::NONE);
+        if let Err(error) =
+            source.reregister(&self.reactor.registry, token, self.interest_for(mask))
+        {
+            tracing::warn!(%error, "could not re-arm a watch");
+            self.ready.set(Ready::FAILED);
+        }
+    }
+
+    /// Must come before the source is closed, or a duplicate of it would keep it in the poll.
+    pub(crate) fn deregister(&self, source: &mut dyn Source) {
+        if let Some(token) = self.token.take() {
+            self.reactor.unsubscribe(token);
+        }
+        if self.in_poll.take()
+            && let Err(error) = source.deregister(&self.reactor.registry)
+        {
+            tracing::warn!(%error, "could not deregister a source");
+        }
+    }
+
+    fn interest_for(&self, mask: Ready) -> mio::Interest {
+        #[cfg(target_os = "linux")]
+        if self.short_read_empties.get() && mask.is_readable() {
+            return mask.to_mio() | mio::Interest::PRIORITY;
+        }
+        mask.to_mio()
+    }
+
+    pub(crate) fn ready(&self) -> Ready {
+        self.ready.get()
+    }
+
+    pub(crate) fn note(&self, event: &Event) {
+        self.ready.set(self.ready.get().or(Ready::of(event)));
+        if event.is_priority() {
+            self.short_read_empties.set(false);
+        }
+    }
+
+    /// Runs an operation in one direction, and learns from a `WouldBlock`.
+    #[inline]
+    pub(crate) fn attempt<T>(
+        &self,
+        direction: Interest,
+        operation: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let round = self.reactor.round();
+        let result = operation();
+        let would_block = matches!(&result, Err(e) if e.kind() == io::ErrorKind::WouldBlock);
+        // An operation that ran the loop may have been overtaken by an event.
+        if would_block && round == self.reactor.round() {
+            self.forget(direction.mask());
+        }
+        result
+    }
+
+    /// Learns from a read of `len` bytes into room for `capacity`.
+    #[inline]
+    pub(crate) fn note_read(&self, len: usize, capacity: usize) {
+        if self.short_read_empties.get() && 0 < len && len < capacity {
+            // A hang-up or an error stays, since its event will not come again.
+            self.forget(Ready::OPEN.within(Interest::Read.mask()));
+        }
+    }
+
+    fn forget(&self, mask: Ready) {
+        self.ready.set(self.ready.get().without(mask));
+    }
+}
