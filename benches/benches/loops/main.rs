@@ -1,0 +1,16 @@
+//! Posting, waking, timers, replies, messages, futures and memory, beside the Rust peers.
+
+mod futures;
+mod loops;
+mod memory;
+mod messages;
+mod posting;
+mod timers;
+
+use message_loop_benches::Bench;
+
+fn main() {
+    let bench = Bench::from_args();
+    let groups = [posting::rows, timers::rows, messages::rows, futures::rows, memory::rows];
+    groups.into_iter().flat_map(|rows| rows()).for_each(|row| bench.run(row));
+}
