@@ -18,6 +18,7 @@ mod tools;
 pub use error::{PostError, RunError, TaskPanic};
 pub use message_loop::MessageLoop;
 pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};
+pub use queue::{PendingTask, PendingTasks, WaitReason};
 pub use runner::{
     LocalRunner, LocalTaskHandle, TaskBuilder, TaskHandle, TaskRunner, TypedLocalRunner,
     TypedRunner,

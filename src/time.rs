@@ -25,6 +25,15 @@ impl Time {
         if self == Self::NEVER { self } else { Self(self.0.saturating_sub(nanos(lead))) }
     }
 
+    /// `Duration::MAX` if this is never.
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        if self == Self::NEVER {
+            Duration::MAX
+        } else {
+            Duration::from_nanos(self.0.saturating_sub(earlier.0))
+        }
+    }
+
     /// The first of `self`, `self + step`, `self + 2 * step`, … that is not before `now`.
     pub(crate) fn first_step_from(self, now: Self, step: Duration) -> Self {
         let behind = now.0.saturating_sub(self.0);
@@ -47,6 +56,16 @@ pub(crate) struct Clock {
 impl Clock {
     pub(crate) fn real() -> Self {
         Self { start: real_now(), mock: None }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn mock() -> Self {
+        Self { mock: Some(Arc::new(AtomicU64::new(Time::START.0))), ..Self::real() }
+    }
+
+    #[cfg(feature = "testing")]
+    pub(crate) fn move_mock_to(&self, time: Time) {
+        self.mock.as_ref().expect("it is a mock").fetch_max(time.0, Ordering::Release);
     }
 
     pub(crate) fn is_mock(&self) -> bool {

@@ -89,6 +89,11 @@ impl Attention {
         matches!(self.state.compare_exchange(0, ASLEEP, AcqRel, Acquire), Ok(_) | Err(ASLEEP))
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.state.load(Acquire) == ASLEEP
+    }
+
     /// Returns whether it was asleep.
     #[inline]
     pub(crate) fn mark_awake(&self) -> bool {

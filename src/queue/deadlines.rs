@@ -64,6 +64,11 @@ impl Deadlines {
         }
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = Deadline> {
+        let buckets = self.wheel.iter().flat_map(|wheel| &wheel.buckets);
+        buckets.chain([&self.few]).flatten().map(|entry| entry.0)
+    }
+
     pub(super) fn retain(&mut self, mut keep: impl FnMut(Key) -> bool) {
         self.few.retain(|entry| keep(entry.0.key));
         self.wheel.take_if(|wheel| wheel.retain(keep) == 0);

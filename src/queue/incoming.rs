@@ -215,6 +215,11 @@ impl IncomingQueue {
         }
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn known_deadline(&self) -> Time {
+        self.slots.lock().known_deadline
+    }
+
     pub(crate) fn is_pending(&self, key: Key) -> bool {
         self.slots.lock().slots.contains(key)
     }

@@ -20,7 +20,7 @@ pub(super) struct Rules {
 }
 
 #[derive(PartialEq)]
-enum Verdict {
+pub(super) enum Verdict {
     Run,
     AfterQuit,
     Hold,
@@ -29,7 +29,7 @@ enum Verdict {
 
 impl Rules {
     #[inline]
-    fn judge(self, header: Header) -> Verdict {
+    pub(super) fn judge(self, header: Header) -> Verdict {
         if header.epoch() >= self.limit {
             Verdict::AfterQuit
         } else if header.epoch() >= self.barrier && !header.is(Flag::PassesBarriers) {

@@ -7,9 +7,11 @@ mod attention;
 mod deadlines;
 mod incoming;
 mod lane;
+mod pending;
 mod slots;
 mod work;
 
 pub(crate) use attention::{News, Signal};
 pub(crate) use incoming::{IncomingQueue, Shutdown};
+pub use pending::{PendingTask, PendingTasks, WaitReason};
 pub(crate) use work::{NO_LIMIT, Next, WorkQueue};

@@ -146,6 +146,13 @@ impl<Kind> Slots<Kind> {
         }
     }
 
+    /// The tasks that wait for a deadline, in no order.
+    pub(super) fn delayed(&self) -> impl Iterator<Item = (Deadline, Header)> {
+        self.deadlines
+            .iter()
+            .filter_map(|deadline| Some((deadline, self.table.get(deadline.key)?.header)))
+    }
+
     pub(super) fn take_all(&mut self) -> impl Iterator<Item = Slot<Kind>> + use<Kind> {
         self.deadlines = Deadlines::default();
         self.stale_deadlines = 0;

@@ -8,7 +8,7 @@ use std::time::Instant;
 use super::builder::When;
 use super::{TaskBuilder, TaskRunner};
 use crate::PostError;
-use crate::queue::News;
+use crate::queue::{News, PendingTasks};
 use crate::runtime::{Core, Observer, Subscription};
 use crate::table::Key;
 use crate::task::{Closure, Header};
@@ -67,6 +67,23 @@ impl LocalRunner {
     /// [`RunLoop::allow_nested_tasks`](crate::RunLoop::allow_nested_tasks).
     pub fn allow_nested_tasks<R>(&self, modal: impl FnOnce() -> R) -> R {
         self.core.allow_nested_tasks(modal)
+    }
+
+    /// Lists the tasks that are waiting, and why. It takes time in proportion to their number.
+    ///
+    /// ```
+    /// use message_loop::{MessageLoop, WaitReason};
+    ///
+    /// let main = MessageLoop::new();
+    /// let _barrier = main.task_runner().raise_barrier();
+    /// main.task_runner().post_task(|| {})?;
+    /// let pending = main.local_runner().pending();
+    /// assert_eq!(pending.tasks()[0].reason, WaitReason::Barrier);
+    /// println!("{pending}");
+    /// # Ok::<(), message_loop::PostError>(())
+    /// ```
+    pub fn pending(&self) -> PendingTasks {
+        self.core.pending()
     }
 
     /// Tells `observer` of tasks, of nesting and of the loop's destruction.

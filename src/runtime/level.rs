@@ -1,6 +1,7 @@
 //! Nesting: how deep the loop is, and whether tasks may run there.
 
 use super::Core;
+use crate::queue::PendingTasks;
 use crate::task::Origin;
 
 /// Saved and restored on the stack as callbacks are entered and left.
@@ -65,6 +66,10 @@ impl Core {
 
     pub(super) fn is_nested(&self) -> bool {
         self.level.get().in_callback || self.pump.native_depth() > 0
+    }
+
+    pub(crate) fn pending(&self) -> PendingTasks {
+        self.work.borrow_mut().pending(self.level.get().nesting > 0)
     }
 
     pub(super) fn can_nest(&self) -> bool {

@@ -1,6 +1,7 @@
 //! The loop itself: it runs what the queues pick, in slices, and rests in the pump between them.
 
 mod level;
+mod mock;
 mod observers;
 mod options;
 mod rest;
@@ -9,6 +10,8 @@ mod slice;
 mod state;
 mod values;
 
+#[cfg(feature = "testing")]
+pub(crate) use mock::MockTime;
 pub use observers::{Observer, Subscription};
 pub use options::LoopOptions;
 pub use run_loop::{QuitHandle, RunLoop};

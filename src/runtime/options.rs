@@ -1,6 +1,8 @@
 //! The settings of one loop.
 
-use crate::time::Clock;
+use std::sync::Arc;
+
+use super::mock::MockTime;
 
 /// Settings for [`MessageLoop::with_options`](crate::MessageLoop::with_options) and
 /// [`ThreadBuilder::options`](crate::ThreadBuilder::options).
@@ -17,13 +19,13 @@ use crate::time::Clock;
 pub struct LoopOptions {
     pub(crate) backlog_limit: usize,
     pub(crate) spin: bool,
-    pub(crate) clock: Option<Clock>,
+    pub(crate) mock: Option<Arc<MockTime>>,
 }
 
 impl LoopOptions {
     /// The defaults.
     pub fn new() -> Self {
-        Self { backlog_limit: 1 << 30, spin: true, clock: None }
+        Self { backlog_limit: 1 << 30, spin: true, mock: None }
     }
 
     /// How many bytes of waiting tasks make a post fail with

@@ -11,7 +11,7 @@ use super::Core;
 use super::rest::MAX_SPIN;
 use super::slice::SliceEnd;
 use crate::RunError;
-use crate::pump::{SLICE, Wait};
+use crate::pump::{NextWork, SLICE, Wait};
 use crate::queue::{IncomingQueue, NO_LIMIT, News};
 use crate::sync::{AtomicBool, AtomicU64, real_now};
 
@@ -118,8 +118,19 @@ impl RunLoop {
         let nested = core.is_nested();
         let runs_tasks = !nested || self.nested_tasks;
         let now = real_now();
-        let mut run =
-            Run { core, pump, quit: &self.quit.0, nested, runs_tasks, now, last_poll: now };
+        let may_hang = nested || !core.runs_past_panics.get();
+        let hung_at =
+            core.mock.as_ref().filter(|_| may_hang).and_then(|mock| now.checked_add(mock.timeout));
+        let mut run = Run {
+            core,
+            pump,
+            quit: &self.quit.0,
+            nested,
+            runs_tasks,
+            now,
+            last_poll: now,
+            hung_at,
+        };
         core.incoming.attention.mark_awake();
         if !nested {
             let result = run.until_done(is_done);
@@ -191,6 +202,8 @@ struct Run<'a> {
     /// The last reading of the real clock.
     now: Instant,
     last_poll: Instant,
+    /// Under mock time, when the run fails the test.
+    hung_at: Option<Instant>,
 }
 
 impl Run<'_> {
@@ -218,6 +231,12 @@ impl Run<'_> {
             }
             if self.must_report_panic() || was_quitting && end == SliceEnd::Drained {
                 return Ok(());
+            }
+            if self.hung_at.is_some_and(|hung_at| self.now >= hung_at) {
+                panic!(
+                    "a run under mock time did not end within the clock's timeout\n{}",
+                    self.core.pending()
+                );
             }
             if end == SliceEnd::Interrupted {
                 self.poll()?;
@@ -280,12 +299,15 @@ impl Run<'_> {
         let attention = &self.core.incoming.attention;
         // The clock is older than the last task, so a timer may be due. With mock time, the last
         // task may even have moved it.
-        if self.has_ready_task() || self.is_told_to_end() || !attention.try_fall_asleep() {
-            self.now = real_now();
-            return self.poll_if_due().map(drop);
-        }
-        self.core.incoming.pool.trim();
-        let deadline = if self.runs_tasks { self.core.wake_time() } else { None };
+        let is_busy = self.has_ready_task() || self.is_told_to_end();
+        let deadline = match if is_busy { NextWork::Now } else { self.core.fall_asleep() } {
+            NextWork::Now => {
+                self.now = real_now();
+                return self.poll_if_due().map(drop);
+            }
+            NextWork::At(deadline) if self.runs_tasks => Some(deadline),
+            _ => self.hung_at,
+        };
         let dispatched = self.call_pump(|pump| pump.wait(deadline));
         attention.mark_awake();
         if !dispatched? && attention.has(News::ANY) {

@@ -79,10 +79,25 @@ impl Core {
         work.next(nested, limit).is_some()
     }
 
-    /// When a sleeping loop must look again. Mock time never passes by itself.
-    pub(super) fn wake_time(&self) -> Option<Instant> {
-        let clock = &self.incoming.clock;
-        clock.instant_of(self.work.borrow_mut().exact_deadline()).filter(|_| !clock.is_mock())
+    /// Whether a run until idle from here would run no task.
+    #[cfg(feature = "testing")]
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.has_ready_task(self.is_nested(), &AtomicU64::new(NO_LIMIT))
+    }
+
+    /// Falls asleep unless there is news, and says when to look again.
+    pub(super) fn fall_asleep(&self) -> NextWork {
+        let mut deadline = self.incoming.clock.instant_of(self.work.borrow_mut().exact_deadline());
+        if let Some(mock) = &self.mock {
+            // Mock time never passes by itself.
+            deadline = None;
+            mock.note_rest();
+        }
+        if !self.incoming.attention.try_fall_asleep() {
+            return NextWork::Now;
+        }
+        self.incoming.pool.trim();
+        deadline.map_or(NextWork::WhenWoken, NextWork::At)
     }
 }
 
@@ -104,11 +119,7 @@ impl Drive for Core {
             is_busy = self.has_ready_task(nested, &no_limit);
         }
         self.owes_wake.set(false);
-        if is_busy || !self.incoming.attention.try_fall_asleep() {
-            return NextWork::Now;
-        }
-        self.incoming.pool.trim();
-        self.wake_time().map_or(NextWork::WhenWoken, NextWork::At)
+        if is_busy { NextWork::Now } else { self.fall_asleep() }
     }
 
     fn may_run_tasks(&self) -> bool {

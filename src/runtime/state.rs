@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::LoopOptions;
 use super::level::Level;
+use super::mock::MockTime;
 use super::observers::Observers;
 use super::rest::Spinner;
 use super::values::Values;
@@ -36,6 +37,7 @@ pub(crate) struct Core {
     /// Something has run since the loop was last idle.
     pub(super) was_busy: Cell<bool>,
     pub(super) spinner: Spinner,
+    pub(super) mock: Option<Arc<MockTime>>,
     /// The first panic that nobody has collected.
     panic: RefCell<Option<TaskPanic>>,
     /// There is one, and the outermost level must hand it on.
@@ -52,8 +54,11 @@ impl Core {
             Self::current().is_none(),
             "this thread already has a MessageLoop: use LocalRunner::current(), or drop it first"
         );
-        let clock = options.clock.unwrap_or_else(Clock::real);
+        let clock = options.mock.as_ref().map_or_else(Clock::real, |mock| mock.clock.clone());
         let incoming = Arc::new(IncomingQueue::new(pump.waker(), clock, options.backlog_limit));
+        if let Some(mock) = &options.mock {
+            mock.loops().push(Arc::downgrade(&incoming));
+        }
         let core = Rc::new(Self {
             work: RefCell::new(WorkQueue::new(&incoming)),
             incoming,
@@ -64,6 +69,7 @@ impl Core {
             owes_wake: Cell::new(false),
             was_busy: Cell::new(false),
             spinner: Spinner::new(options.spin),
+            mock: options.mock,
             panic: RefCell::new(None),
             panic_is_due: Cell::new(false),
             runs_past_panics: Cell::new(false),
@@ -166,6 +172,9 @@ impl Core {
         self.notify(|observer| observer.loop_destroyed());
         self.drop_observers();
         self.incoming.pool.trim();
+        if let Some(mock) = &self.mock {
+            mock.leave(&self.incoming);
+        }
         CURRENT.with(|current| current.take());
     }
 }

@@ -12,8 +12,8 @@
 use std::cell::RefMut;
 use std::collections::VecDeque;
 use std::marker::PhantomData;
-use std::mem;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use super::closure::{VTable, Word, words_for};
 use super::pool::{BUFFER_BYTES, BUFFER_WORDS, Buffer};
@@ -198,6 +198,22 @@ impl<Kind> TaskQueue<Kind> {
     #[inline]
     pub(crate) fn front(&self) -> Option<Header> {
         self.first().map(|(prefix, _)| prefix.header)
+    }
+
+    /// Each record's header, and its ticket if it is one.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (Header, Option<Ticket>)> {
+        self.sealed.iter().chain([&self.open]).flat_map(|chunk| {
+            let mut position = chunk.read;
+            iter::from_fn(move || {
+                let (Prefix { vtable, header }, value) = chunk.record_at(position)?;
+                position += PREFIX_WORDS + vtable.words;
+                // SAFETY: the vtable says that the value is a ticket.
+                Some((
+                    header,
+                    vtable.is_ticket.then(|| unsafe { value.cast::<Ticket>().read_unaligned() }),
+                ))
+            })
+        })
     }
 
     /// Removes the first record. The caller owns its value, which stays where it is until the

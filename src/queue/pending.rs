@@ -1,0 +1,76 @@
+//! A listing of the tasks that wait, and why.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::panic::Location;
+use std::time::Duration;
+
+use crate::task::Priority;
+
+/// Why a task has not run yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum WaitReason {
+    /// It waits only for its turn.
+    Ready,
+    /// It is non-nestable, and a nested run is under way.
+    Nested,
+    /// It was posted, or fell due, behind a barrier that is still up.
+    Barrier,
+    /// Its deadline is this far away. `Duration::MAX` means never.
+    Delayed(Duration),
+}
+
+/// One task in a [`PendingTasks`] listing.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PendingTask {
+    /// Where it was posted.
+    pub origin: &'static Location<'static>,
+    /// The line that it waits in.
+    pub priority: Priority,
+    /// Why it waits.
+    pub reason: WaitReason,
+}
+
+/// What a loop has not run yet, from [`LocalRunner::pending`](crate::LocalRunner::pending).
+///
+/// It prints as a table, with one line for each posting site and reason, the most numerous first.
+#[derive(Clone, Debug)]
+pub struct PendingTasks(pub(super) Vec<PendingTask>);
+
+impl PendingTasks {
+    /// The tasks in line, by priority, and then the delayed ones by deadline.
+    pub fn tasks(&self) -> &[PendingTask] {
+        &self.0
+    }
+}
+
+impl fmt::Display for PendingTasks {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0.is_empty() {
+            return f.write_str("no task is pending");
+        }
+        let mut groups = HashMap::new();
+        for (place, task) in self.0.iter().enumerate() {
+            let group = (task.origin, task.priority, std::mem::discriminant(&task.reason));
+            groups.entry(group).or_insert((0, place)).0 += 1;
+        }
+        let mut groups: Vec<(usize, usize)> = groups.into_values().collect();
+        groups.sort_unstable_by_key(|&(count, first)| (std::cmp::Reverse(count), first));
+
+        write!(f, "{:>7}  {:<8}  {:<24}  posted at", "tasks", "priority", "waiting for")?;
+        for (count, first) in groups {
+            let PendingTask { origin, priority, reason } = self.0[first];
+            let reason = match reason {
+                WaitReason::Ready => "its turn".to_owned(),
+                WaitReason::Nested => "a nested run to end".to_owned(),
+                WaitReason::Barrier => "a barrier".to_owned(),
+                WaitReason::Delayed(Duration::MAX) => "ever".to_owned(),
+                WaitReason::Delayed(left) => format!("a deadline in {left:.1?}"),
+            };
+            write!(f, "\n{count:>7}  {:<8}  {reason:<24}  {origin}", format!("{priority:?}"))?;
+        }
+        Ok(())
+    }
+}
