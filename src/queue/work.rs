@@ -300,7 +300,7 @@ impl WorkQueue {
         // The limit is read after any take: a quit sets it before a later task can be posted.
         let mut rules = Rules { nested, barrier: self.barrier, limit: limit.load(Acquire) };
         if self.shutdown.is_some() {
-            if !self.draining {
+            if !self.draining || nested {
                 return None;
             }
             rules.barrier = NO_LIMIT;
