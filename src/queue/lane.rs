@@ -1,7 +1,8 @@
 //! The tasks of one priority, on the loop's thread.
 //!
 //! A task that may not run when it reaches the head of the line steps aside, once, into a queue
-//! that keeps its order. So neither nesting nor barriers ever rescan the backlog.
+//! that keeps its order. So the backlog is not rescanned, except once after a nesting that had to
+//! skip a task that passes barriers while others were held.
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -61,6 +62,8 @@ pub(super) enum Place {
 pub(super) struct Lane {
     /// Set while anything may be waiting outside the line.
     has_detours: bool,
+    /// A task that passes barriers is among the held, where it waits for a nesting to end.
+    holds_deferred: bool,
     pub(super) queues: [TaskQueue<Local>; 3],
     /// Tasks posted at the front. The last one runs first, whatever barriers are up.
     pub(super) front: Vec<Slot<Local>>,
@@ -70,6 +73,7 @@ impl Lane {
     pub(super) fn new(pool: &Arc<Pool>) -> Self {
         Self {
             has_detours: false,
+            holds_deferred: false,
             queues: [(); 3].map(|()| TaskQueue::new(pool)),
             front: Vec::new(),
         }
@@ -115,13 +119,32 @@ impl Lane {
             let aside = match rules.judge(header) {
                 Verdict::Run => return Some(header),
                 Verdict::AfterQuit => return None,
+                Verdict::Hold if self.holds_deferred && !rules.nested => {
+                    self.return_held_to_line();
+                    continue;
+                }
                 Verdict::Hold => Queue::Held,
+                // It must not get ahead of the held tasks, as their barrier may be lifted first.
+                Verdict::Defer if queue == Queue::Line && !self[Queue::Held].is_empty() => {
+                    self.holds_deferred = true;
+                    Queue::Held
+                }
                 Verdict::Defer => Queue::Deferred,
             };
             // If it is already there, so is everything behind it.
             let [from, to] = self.queues.get_disjoint_mut([queue as usize, aside as usize]).ok()?;
             to.push_first_of(from);
         }
+    }
+
+    #[cold]
+    fn return_held_to_line(&mut self) {
+        self.holds_deferred = false;
+        let [_, held, line] = &mut self.queues;
+        while !line.is_empty() {
+            held.push_first_of(line);
+        }
+        held.swap(line);
     }
 }
 
