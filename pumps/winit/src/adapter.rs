@@ -1,0 +1,159 @@
+//! The `ApplicationHandler` that winit sees: the application's, with slices of tasks between.
+
+use std::panic::{self, AssertUnwindSafe, Location};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use message_loop::{Driver, NextWork, TaskPanic};
+use winit::application::ApplicationHandler;
+use winit::event::{DeviceEvent, DeviceId, StartCause, WindowEvent};
+use winit::event_loop::{ActiveEventLoop, ControlFlow};
+use winit::window::WindowId;
+
+use crate::WinitPump;
+use crate::control_flow::{cause_for, merge};
+#[cfg(windows)]
+use crate::modal_timer::ModalTimer;
+use crate::wake::{Wake, WakeEvent};
+
+/// winit reaches `about_to_wait` only when its queue is empty. Tasks wait this long for that.
+const PATIENCE: Duration = Duration::from_millis(4);
+
+scoped_tls::scoped_thread_local!(pub(crate) static ACTIVE: ActiveEventLoop);
+
+pub(crate) struct Adapter<'a, A> {
+    pump: &'a WinitPump<A>,
+    driver: &'a Driver,
+    wake: &'a Arc<Wake>,
+    origin: &'static Location<'static>,
+    /// What the application chose, once it has been called. winit holds the merged choice.
+    app_flow: Option<ControlFlow>,
+    next_work: NextWork,
+    /// When native events last took over from tasks or from sleep.
+    native_since: Instant,
+    panic: Option<TaskPanic>,
+    #[cfg(windows)]
+    modal_timer: Option<ModalTimer>,
+}
+
+impl<'a, A: 'static> Adapter<'a, A> {
+    pub(crate) fn new(
+        pump: &'a WinitPump<A>,
+        driver: &'a Driver,
+        wake: &'a Arc<Wake>,
+        origin: &'static Location<'static>,
+    ) -> Self {
+        Self {
+            pump,
+            driver,
+            wake,
+            origin,
+            app_flow: None,
+            next_work: NextWork::Now,
+            native_since: Instant::now(),
+            panic: None,
+            #[cfg(windows)]
+            modal_timer: None,
+        }
+    }
+
+    pub(crate) fn into_panic(self) -> Option<TaskPanic> {
+        self.panic
+    }
+
+    /// Runs user code, which sees and sets only the application's own `ControlFlow`.
+    fn enter(&mut self, event_loop: &ActiveEventLoop, user_code: impl FnOnce(&mut Self)) {
+        if let Some(flow) = self.app_flow {
+            event_loop.set_control_flow(flow);
+        }
+        ACTIVE.set(event_loop, || user_code(self));
+        let flow = *self.app_flow.insert(event_loop.control_flow());
+        event_loop.set_control_flow(merge(flow, self.next_work));
+        if let Some(panic) = self.driver.take_panic() {
+            self.panic.get_or_insert(panic);
+            event_loop.exit();
+        }
+    }
+
+    fn run_slice(&mut self, event_loop: &ActiveEventLoop) {
+        if !event_loop.exiting() {
+            self.enter(event_loop, |this| this.next_work = this.driver.do_work());
+            self.native_since = Instant::now();
+        }
+    }
+
+    fn run_slice_if_starved(&mut self, event_loop: &ActiveEventLoop) {
+        if self.native_since.elapsed() >= PATIENCE {
+            self.run_slice(event_loop);
+        }
+    }
+
+    /// Gives the application an event.
+    fn deliver(&mut self, event_loop: &ActiveEventLoop, event: impl FnOnce(&mut A)) {
+        self.enter(event_loop, |this| {
+            this.driver.callback(this.origin, || this.pump.with_app(|app, _| event(app)));
+        });
+    }
+
+    /// Tells the application that an iteration begins or ends. That is not work: as a callback
+    /// it would make the loop busy, whose idle handlers would then cause the next iteration.
+    fn announce(&mut self, event_loop: &ActiveEventLoop, edge: impl FnOnce(&mut A)) {
+        self.enter(event_loop, |this| {
+            let call = AssertUnwindSafe(|| this.pump.with_app(|app, _| edge(app)));
+            if let Err(payload) = panic::catch_unwind(call) {
+                this.driver.callback(this.origin, || panic::resume_unwind(payload));
+            }
+        });
+    }
+}
+
+impl<T: WakeEvent, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for Adapter<'_, A> {
+    fn new_events(&mut self, event_loop: &ActiveEventLoop, cause: StartCause) {
+        #[cfg(windows)]
+        self.modal_timer.get_or_insert_with(|| ModalTimer::start(self.wake));
+        let now = Instant::now();
+        self.native_since = now;
+        let cause = self.app_flow.map_or(cause, |flow| cause_for(flow, cause, now));
+        self.announce(event_loop, |app| app.new_events(event_loop, cause));
+    }
+
+    fn about_to_wait(&mut self, event_loop: &ActiveEventLoop) {
+        #[cfg(windows)]
+        self.modal_timer.take();
+        self.run_slice(event_loop);
+        self.announce(event_loop, |app| app.about_to_wait(event_loop));
+    }
+
+    fn user_event(&mut self, event_loop: &ActiveEventLoop, event: T) {
+        if !self.wake.claim(&event) {
+            self.deliver(event_loop, |app| app.user_event(event_loop, event));
+        }
+        self.run_slice_if_starved(event_loop);
+    }
+
+    fn window_event(&mut self, event_loop: &ActiveEventLoop, id: WindowId, event: WindowEvent) {
+        self.deliver(event_loop, |app| app.window_event(event_loop, id, event));
+        self.run_slice_if_starved(event_loop);
+    }
+
+    fn device_event(&mut self, event_loop: &ActiveEventLoop, id: DeviceId, event: DeviceEvent) {
+        self.deliver(event_loop, |app| app.device_event(event_loop, id, event));
+        self.run_slice_if_starved(event_loop);
+    }
+
+    fn resumed(&mut self, event_loop: &ActiveEventLoop) {
+        self.deliver(event_loop, |app| app.resumed(event_loop));
+    }
+
+    fn suspended(&mut self, event_loop: &ActiveEventLoop) {
+        self.deliver(event_loop, |app| app.suspended(event_loop));
+    }
+
+    fn memory_warning(&mut self, event_loop: &ActiveEventLoop) {
+        self.deliver(event_loop, |app| app.memory_warning(event_loop));
+    }
+
+    fn exiting(&mut self, event_loop: &ActiveEventLoop) {
+        self.deliver(event_loop, |app| app.exiting(event_loop));
+    }
+}
