@@ -26,6 +26,7 @@ pub enum NextWork {
 pub(crate) trait Drive {
     fn do_work(&self, budget: Duration) -> NextWork;
     fn may_run_tasks(&self) -> bool;
+    fn is_nested(&self) -> bool;
     fn callback(&self, origin: &'static Location<'static>, callback: &mut dyn FnMut());
     fn take_panic(&self) -> Option<TaskPanic>;
 }
@@ -60,6 +61,26 @@ impl Driver {
     /// [`native_depth`](super::Pump::native_depth) fell, which only the pump can see.
     pub fn may_run_tasks(&self) -> bool {
         self.0.upgrade().is_some_and(|core| core.may_run_tasks())
+    }
+
+    /// Whether a task or another callback is on the stack. No panic may be resumed through it.
+    ///
+    /// ```
+    /// # use std::{cell::OnceCell, panic::Location};
+    /// # use message_loop::{Driver, MessageLoop, Pump, PumpWaker, Wait};
+    /// # struct Hosted(OnceCell<Driver>);
+    /// # impl Pump for Hosted {
+    /// #     fn waker(&self) -> PumpWaker { PumpWaker::new(|| Ok(())) }
+    /// #     fn as_wait(&self) -> Option<&dyn Wait> { None }
+    /// #     fn attach(&self, driver: Driver) { self.0.get_or_init(|| driver); }
+    /// # }
+    /// # let main = MessageLoop::with_pump(Hosted(OnceCell::new()));
+    /// # let driver = main.pump().0.get().unwrap();
+    /// assert!(!driver.is_nested());
+    /// assert_eq!(driver.callback(Location::caller(), || driver.is_nested()), Some(true));
+    /// ```
+    pub fn is_nested(&self) -> bool {
+        self.0.upgrade().is_some_and(|core| core.is_nested())
     }
 
     /// Calls user code for a native event, under the rules of a task: a run inside it is nested,

@@ -128,6 +128,10 @@ impl Drive for Core {
         allowed
     }
 
+    fn is_nested(&self) -> bool {
+        Core::is_nested(self)
+    }
+
     fn callback(&self, origin: Origin, callback: &mut dyn FnMut()) {
         self.run_callback(origin, callback);
     }
