@@ -1,11 +1,12 @@
 //! The pump, as the loop sees it.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
-use message_loop::{Driver, Pump, PumpWaker, Wait};
+use message_loop::{Driver, NextWork, Pump, PumpWaker, Wait};
 
 use crate::reactor::{Reactor, WAKER};
 
@@ -24,6 +25,8 @@ use crate::reactor::{Reactor, WAKER};
 pub struct IoPump {
     pub(crate) reactor: Rc<Reactor>,
     waker: Arc<mio::Waker>,
+    /// What the loop answered in the last turn.
+    pub(crate) next_work: Cell<NextWork>,
 }
 
 impl IoPump {
@@ -34,7 +37,7 @@ impl IoPump {
     pub fn new() -> io::Result<Self> {
         let reactor = Rc::new(Reactor::new()?);
         let waker = Arc::new(mio::Waker::new(&reactor.registry, WAKER)?);
-        Ok(Self { reactor, waker })
+        Ok(Self { reactor, waker, next_work: Cell::new(NextWork::WhenWoken) })
     }
 }
 

@@ -5,8 +5,9 @@
 //! one has fetched.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::panic::Location;
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use mio::event::Event;
 use mio::{Events, Poll, Registry, Token};
 use slab::Slab;
 
+use crate::Ready;
 use crate::alarm::Alarm;
 
 const EVENTS_PER_FETCH: usize = 1024;
@@ -26,6 +28,9 @@ const INDEX_BITS: u32 = 24;
 const INDEX_MASK: usize = (1 << INDEX_BITS) - 1;
 pub(crate) const WAKER: Token = Token(INDEX_MASK);
 const ALARM: Token = Token(INDEX_MASK - 1);
+
+/// Where a source or a callback was registered.
+pub(crate) type Origin = &'static Location<'static>;
 
 /// The owner of a registered source.
 pub(crate) trait Subscriber {
@@ -42,6 +47,18 @@ pub(crate) trait Listener {
     fn fire(self: Rc<Self>, driver: &Driver) -> bool;
 }
 
+/// A watch with no callback, which was found ready and is held until a turn reports it.
+pub(crate) trait Held {
+    /// Lets it wait again, and returns what it is now interested in.
+    fn release(&self) -> Ready;
+}
+
+pub(crate) struct Report {
+    pub(crate) id: u64,
+    pub(crate) ready: Ready,
+    pub(crate) watcher: Weak<dyn Held>,
+}
+
 pub(crate) struct Reactor {
     poll: RefCell<(Poll, Events)>,
     /// A second handle on the poll, which needs no borrow.
@@ -55,6 +72,14 @@ pub(crate) struct Reactor {
     /// Counts the calls of `serve`.
     round: Cell<u64>,
     closed: Cell<bool>,
+    /// By the address of the watcher, which withdraws its own when it ends.
+    pub(crate) reports: RefCell<BTreeMap<usize, Report>>,
+    /// The waker's event was fetched.
+    pub(crate) woken: Cell<bool>,
+    /// How many listeners have called user code.
+    pub(crate) calls: Cell<u64>,
+    /// A host may be sleeping on the poll's descriptor, which knows nothing of the queue.
+    pub(crate) host_may_sleep: Cell<bool>,
 }
 
 impl Reactor {
@@ -71,6 +96,10 @@ impl Reactor {
             queue: RefCell::default(),
             round: Cell::new(0),
             closed: Cell::new(false),
+            reports: RefCell::default(),
+            woken: Cell::new(false),
+            calls: Cell::new(0),
+            host_may_sleep: Cell::new(true),
         })
     }
 
@@ -102,6 +131,11 @@ impl Reactor {
 
     pub(crate) fn enqueue(&self, listener: Weak<dyn Listener>) {
         self.queue.borrow_mut().push_back(listener);
+        if self.host_may_sleep.take()
+            && let Err(error) = self.alarm.set(Some(Instant::now()))
+        {
+            tracing::warn!(%error, "could not wake the pump's host");
+        }
     }
 
     pub(crate) fn has_queued(&self) -> bool {
@@ -126,8 +160,11 @@ impl Reactor {
 
     fn serve(&self, timeout: Option<Duration>) -> io::Result<bool> {
         self.round.set(self.round.get() + 1);
+        self.host_may_sleep.set(false);
+        let calls = self.calls.get();
         let may_be_more = self.fetch(timeout)? == EVENTS_PER_FETCH;
-        Ok(self.dispatch() > 0 || may_be_more || self.has_queued())
+        self.dispatch();
+        Ok(self.calls.get() > calls || may_be_more || self.has_queued())
     }
 
     /// Returns the number of events.
@@ -141,7 +178,7 @@ impl Reactor {
         for event in &*events {
             count += 1;
             match event.token() {
-                WAKER => {}
+                WAKER => self.woken.set(true),
                 ALARM => self.alarm.rang(),
                 token => self.subscriber(token).into_iter().for_each(|owner| owner.notice(event)),
             }
@@ -154,20 +191,20 @@ impl Reactor {
         subscribers.get(token.0 & INDEX_MASK).filter(|entry| entry.0 == token)?.1.upgrade()
     }
 
-    /// Serves those who are queued now, for about one slice. Returns how many called user code.
-    fn dispatch(&self) -> usize {
+    /// Serves those who are queued now, for about one slice.
+    fn dispatch(&self) {
         let queued = self.queue.borrow().len();
-        let Some(driver) = self.driver.get() else { return 0 };
+        let Some(driver) = self.driver.get() else { return };
         let end = (queued > 1).then(|| Instant::now() + SLICE);
-        let mut called = 0;
         for _ in 0..queued {
             let Some(listener) = self.queue.borrow_mut().pop_front() else { break };
-            called += usize::from(listener.upgrade().is_some_and(|it| it.fire(driver)));
+            if listener.upgrade().is_some_and(|listener| listener.fire(driver)) {
+                self.calls.set(self.calls.get() + 1);
+            }
             if end.is_some_and(|end| Instant::now() >= end) {
                 break;
             }
         }
-        called
     }
 
     /// Ends every watch, and refuses new ones.

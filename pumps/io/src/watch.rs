@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use mio::event::Source;
 
-use crate::watcher::{Watched, Watcher};
+use crate::watcher::{Action, Watched, Watcher};
 use crate::{Interest, IoPump, Ready};
 
 impl IoPump {
@@ -75,6 +75,22 @@ impl IoPump {
             }
         })
     }
+
+    /// Like [`watch`](Self::watch), with no callback: each [`turn`](Self::turn) reports `id` while
+    /// the source is ready. A [`RunLoop`](message_loop::RunLoop) ignores it.
+    ///
+    /// # Errors
+    /// As for `watch`.
+    #[track_caller]
+    pub fn watch_with_id<S: Source + 'static>(
+        &self,
+        source: S,
+        interest: Interest,
+        id: u64,
+    ) -> io::Result<Watch<S>> {
+        let watched = Watched::new(&self.reactor, source, interest)?;
+        Ok(Watch { watcher: watched.add(interest, Action::Report(id))?, ends_on_drop: true })
+    }
 }
 
 /// Owns a source, and keeps a callback watching it. Made by [`IoPump::watch`].
@@ -98,7 +114,10 @@ impl<S: Source + 'static> Watch<S> {
         let call = move |watcher: &Rc<Watcher<S>>, ready| {
             callback(&Self { watcher: Rc::clone(watcher), ends_on_drop: false }, ready);
         };
-        Ok(Self { watcher: watched.add(interest, Box::new(call))?, ends_on_drop: true })
+        Ok(Self {
+            watcher: watched.add(interest, Action::Call(Box::new(call)))?,
+            ends_on_drop: true,
+        })
     }
 
     /// Starts another watch on the same source, such as a writer beside a reader, or a successor
@@ -152,6 +171,11 @@ impl<S: Source + 'static> Watch<S> {
     /// The source of a detached watch is closed then. Otherwise it stays with the guard.
     pub fn end(&self) {
         self.watcher.end();
+    }
+
+    /// Whether the watch has ended, by [`end`](Self::end), by a panic or with its loop.
+    pub fn has_ended(&self) -> bool {
+        self.watcher.has_ended()
     }
 
     /// Keeps the watch going until its callback [ends](Self::end) it, or the loop is destroyed.

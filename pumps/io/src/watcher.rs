@@ -8,11 +8,17 @@ use std::rc::Rc;
 use message_loop::Driver;
 use mio::event::{Event, Source};
 
-use crate::reactor::{Listener, Reactor, Subscriber};
+use crate::reactor::{Held, Listener, Origin, Reactor, Report, Subscriber};
 use crate::registration::Registration;
 use crate::{Interest, Ready};
 
-pub(crate) type Callback<S> = Box<dyn FnMut(&Rc<Watcher<S>>, Ready)>;
+type Callback<S> = Box<dyn FnMut(&Rc<Watcher<S>>, Ready)>;
+
+/// What a watcher does when its source is ready.
+pub(crate) enum Action<S: Source + 'static> {
+    Call(Callback<S>),
+    Report(u64),
+}
 
 /// A source, shared by its watchers. It is registered once, for all that they want.
 pub(crate) struct Watched<S: Source + 'static> {
@@ -49,15 +55,20 @@ impl<S: Source + 'static> Watched<S> {
     pub(crate) fn add(
         self: &Rc<Self>,
         interest: Interest,
-        callback: Callback<S>,
+        action: Action<S>,
     ) -> io::Result<Rc<Watcher<S>>> {
         self.registration.reactor.ensure_open()?;
+        let (callback, id) = match action {
+            Action::Call(callback) => (Some(callback), None),
+            Action::Report(id) => (None, Some(id)),
+        };
         let watcher = Rc::new(Watcher {
             watched: Rc::clone(self),
             origin: Location::caller(),
             mask: Cell::new(interest.mask()),
             state: Cell::new(State::Waiting),
-            callback: Cell::new(Some(callback)),
+            callback: Cell::new(callback),
+            id,
         });
         self.watchers.borrow_mut().push(Rc::clone(&watcher));
         self.rearm();
@@ -135,19 +146,20 @@ impl<S: Source + 'static> Drop for Watched<S> {
 enum State {
     Waiting,
     Queued,
-    /// Its callback is on the stack. Events for it are noted, and nothing is re-armed for it.
+    /// Its callback is on the stack, or its report awaits a turn. Nothing is re-armed for it.
     Busy,
     Ended,
 }
 
-/// One callback on a source.
+/// One watch on a source.
 pub(crate) struct Watcher<S: Source + 'static> {
     pub(crate) watched: Rc<Watched<S>>,
-    pub(crate) origin: &'static Location<'static>,
+    pub(crate) origin: Origin,
     mask: Cell<Ready>,
     state: Cell<State>,
     /// Moved out while it runs.
     callback: Cell<Option<Callback<S>>>,
+    id: Option<u64>,
 }
 
 impl<S: Source + 'static> Watcher<S> {
@@ -174,8 +186,19 @@ impl<S: Source + 'static> Watcher<S> {
     pub(crate) fn end(&self) {
         self.state.set(State::Ended);
         self.watched.watchers.borrow_mut().retain(|watcher| !watcher.has_ended());
+        self.watched.registration.reactor.reports.borrow_mut().remove(&self.address());
         self.watched.rearm();
         drop(self.callback.take());
+    }
+
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
+    fn report(self: Rc<Self>, id: u64) {
+        let report = Report { id, ready: self.ready(), watcher: Rc::<Self>::downgrade(&self) };
+        self.watched.registration.reactor.reports.borrow_mut().insert(self.address(), report);
+        self.enter(State::Busy);
     }
 
     fn enter(&self, state: State) {
@@ -203,6 +226,10 @@ impl<S: Source + 'static> Listener for Watcher<S> {
             self.enter(State::Waiting);
             return false;
         }
+        if let Some(id) = self.id {
+            self.report(id);
+            return false;
+        }
         // The call takes our reference, so that the source is dropped where a panic is caught.
         let (origin, this) = (self.origin, Rc::downgrade(&self));
         if driver.callback(origin, || self.call()).is_none()
@@ -212,5 +239,12 @@ impl<S: Source + 'static> Listener for Watcher<S> {
             driver.callback(origin, move || this.end());
         }
         true
+    }
+}
+
+impl<S: Source + 'static> Held for Watcher<S> {
+    fn release(&self) -> Ready {
+        self.enter(State::Waiting);
+        self.mask.get()
     }
 }

@@ -6,7 +6,11 @@
 //! - `rang` notes that the alarm's event was fetched.
 
 #[cfg_attr(any(target_os = "linux", target_os = "android"), path = "timerfd.rs")]
-#[cfg_attr(not(any(target_os = "linux", target_os = "android")), path = "timeout.rs")]
+#[cfg_attr(target_vendor = "apple", path = "kqueue.rs")]
+#[cfg_attr(
+    not(any(target_os = "linux", target_os = "android", target_vendor = "apple")),
+    path = "timeout.rs"
+)]
 mod platform;
 
 use std::time::{Duration, Instant};

@@ -18,5 +18,10 @@ impl Alarm {
         Ok(deadline.map(time_until))
     }
 
+    /// Here the pump has no descriptor to give to a host.
+    pub(crate) fn set(&self, _: Option<Instant>) -> io::Result<()> {
+        Ok(())
+    }
+
     pub(crate) fn rang(&self) {}
 }

@@ -1,5 +1,16 @@
 //! The IO pump, through its public API.
 
+mod fairness;
+mod files;
+mod nesting;
+mod streams;
+mod support;
+mod timers;
+mod turns;
+#[cfg(unix)]
+mod unix;
+mod watches;
+
 use message_loop_io::IoPump;
 
 #[test]

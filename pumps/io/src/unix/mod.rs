@@ -1,0 +1,10 @@
+//! What only Unix has: plain descriptors, signals and child processes.
+
+mod child;
+mod fd;
+mod signals;
+
+pub use child::ChildWatch;
+pub use fd::Fd;
+pub use signal_hook::consts::signal;
+pub use signals::SignalWatch;

@@ -1,0 +1,63 @@
+use std::io::ErrorKind;
+
+use futures_lite::AsyncReadExt;
+use futures_lite::future::zip;
+use message_loop_io::fs::{self, File};
+
+use crate::streams::much_data;
+use crate::support::*;
+
+#[test]
+fn a_file_is_read_back_whole_in_parts_and_as_a_stream() {
+    let (_main, folder, data) = (io_loop(), tempfile::tempdir().unwrap(), much_data());
+    let path = folder.path().join("an odd näme");
+    block_on(async {
+        fs::write(&path, data.clone()).await.unwrap();
+        assert!(fs::read(&path).await.unwrap() == data);
+        let file = File::open(&path).await.unwrap();
+        assert_eq!(file.read_at(252, 3).await.unwrap(), [1, 2, 3]);
+        assert!(file.read_at(5, usize::MAX).await.unwrap() == data[5..]);
+        assert_eq!(file.read_at(1 << 40, 10).await.unwrap(), []);
+        let mut streamed = Vec::new();
+        file.reader(7).read_to_end(&mut streamed).await.unwrap();
+        assert!(streamed == data[7..]);
+    });
+}
+
+#[test]
+fn writes_in_flight_do_not_disturb_each_other() {
+    let (_main, folder) = (io_loop(), tempfile::tempdir().unwrap());
+    block_on(async {
+        let file = File::create(folder.path().join("file")).await.unwrap();
+        assert_eq!(file.read_at(0, 10).await.unwrap(), []);
+        let (second, first) = zip(file.write_at(3, "def"), file.write_at(0, "abc")).await;
+        first.and(second).and(file.sync_all().await).unwrap();
+        assert_eq!(file.metadata().await.unwrap().len(), 6);
+        assert_eq!(file.read_at(0, 10).await.unwrap(), b"abcdef");
+    });
+}
+
+#[test]
+fn an_error_names_the_file() {
+    let (_main, folder) = (io_loop(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("the-file");
+    let missing = block_on(fs::read(&path)).unwrap_err();
+    assert_eq!(missing.kind(), ErrorKind::NotFound);
+    std::fs::write(&path, "").unwrap();
+    let read_only =
+        block_on(async { File::open(&path).await?.write_at(0, "x").await }).unwrap_err();
+    assert!([missing, read_only].iter().all(|error| error.to_string().contains("the-file")));
+}
+
+#[test]
+#[cfg(unix)]
+fn a_read_that_blocks_does_not_block_the_loop() {
+    let (_main, folder) = (io_loop(), tempfile::tempdir().unwrap());
+    let fifo = folder.path().join("fifo");
+    assert!(std::process::Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    let write_later = async {
+        message_loop::sleep(10 * MS).await;
+        std::fs::write(&fifo, "late").unwrap();
+    };
+    assert_eq!(block_on(zip(fs::read(&fifo), write_later)).0.unwrap(), b"late");
+}

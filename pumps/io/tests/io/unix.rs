@@ -1,0 +1,217 @@
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use futures_lite::future::zip;
+use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use message_loop::RunLoop;
+use message_loop_io::net::{UnixListener, UnixStream};
+use message_loop_io::signal::{SIGKILL, SIGUSR1, SIGUSR2, SIGWINCH};
+use message_loop_io::{Async, Fd, Interest};
+use rustix::fs::{OFlags, fcntl_getfl};
+use rustix::process::{Pid, test_kill_process};
+use signal_hook::low_level::raise;
+
+use crate::streams::much_data;
+use crate::support::*;
+
+fn read_by_watch(main: &Io, source: Fd<impl AsFd + 'static>) -> Vec<u8> {
+    let ((all, data), ends) = (shared(Vec::new()), Count::default());
+    let count = ends.clone();
+    let _watch = main.pump().watch(source, Interest::Read, move |mut watch, _| {
+        let mut buffer = [0; 3];
+        match watch.read(&mut buffer).unwrap() {
+            0 => _ = count.add(),
+            len => data.borrow_mut().extend(&buffer[..len]),
+        }
+    });
+    run_to(&ends, 1);
+    all.take()
+}
+
+#[test]
+fn what_stdin_may_be_redirected_from_is_read_to_its_end() {
+    let (main, mut file) = (io_loop(), tempfile::tempfile().unwrap());
+    let (pipe, mut writer) = io::pipe().unwrap();
+    writer
+        .write_all(b"line\r\n\xff")
+        .and(file.write_all(b"line\r\n\xff"))
+        .and(file.rewind())
+        .unwrap();
+    drop(writer);
+    assert_eq!(read_by_watch(&main, Fd::shared(pipe)), b"line\r\n\xff");
+    assert_eq!(read_by_watch(&main, Fd::shared(file.try_clone().unwrap())), b"line\r\n\xff");
+    #[cfg(target_os = "linux")]
+    assert_eq!(read_by_watch(&main, Fd::shared(File::open("/dev/null").unwrap())), b"");
+
+    let mut data = Vec::new();
+    file.rewind().unwrap();
+    block_on(Async::new(main.pump(), Fd::<File>::shared(file)).unwrap().read_to_end(&mut data))
+        .unwrap();
+    assert_eq!(data, b"line\r\n\xff");
+}
+
+#[test]
+fn each_end_of_a_pipe_hears_that_the_other_has_closed() {
+    let (main, calls) = (io_loop(), Count::default());
+    let ends: [(OwnedFd, _); 2] = [
+        (io::pipe().unwrap().0.into(), Interest::Read),
+        (io::pipe().unwrap().1.into(), Interest::Write),
+    ];
+    for (end, interest) in ends {
+        let count = calls.clone();
+        let watch = main.pump().watch(Fd::new(end).unwrap(), interest, move |watch, ready| {
+            // A child that another test is starting may hold the other end for a moment.
+            if ready.is_hang_up() {
+                count.add();
+                watch.end();
+            }
+        });
+        watch.unwrap().detach();
+    }
+    run_to(&calls, 2);
+}
+
+#[test]
+fn a_shared_descriptor_keeps_its_mode_and_does_not_block() {
+    let (main, (reader, writer), data) = (io_loop(), io::pipe().unwrap(), vec![7; 200_000]);
+    let mut reader = Async::new(main.pump(), Fd::shared(reader)).unwrap();
+    let mut writer = Async::new(main.pump(), Fd::shared(writer)).unwrap();
+    let mut received = vec![0; data.len()];
+    let (written, read) = block_on(zip(writer.write_all(&data), reader.read_exact(&mut received)));
+    assert!(written.and(read).is_ok() && received == data);
+    assert!(!fcntl_getfl(reader.get_ref()).unwrap().contains(OFlags::NONBLOCK));
+}
+
+#[test]
+fn an_ended_watch_leaves_the_poll_although_a_duplicate_lives() {
+    let (main, (reader, _writer)) = (io_loop(), io::pipe().unwrap());
+    let reader = std::rc::Rc::new(reader);
+    let watch = |reader| main.pump().watch(Fd::shared(reader), Interest::Read, |_, _| {});
+    let first = watch(reader.clone()).unwrap();
+    #[cfg(target_os = "linux")]
+    assert_eq!(watch(reader.clone()).unwrap_err().kind(), ErrorKind::AlreadyExists);
+    drop(first);
+    drop(watch(reader).unwrap());
+}
+
+#[test]
+fn a_unix_socket_is_a_stream() {
+    let (main, folder, mut text) = (io_loop(), tempfile::tempdir().unwrap(), String::new());
+    let path = folder.path().join("socket");
+    let listener = Async::new(main.pump(), UnixListener::bind(&path).unwrap()).unwrap();
+    let mut client = Async::new(main.pump(), UnixStream::connect(&path).unwrap()).unwrap();
+    block_on(async {
+        client.write_all(b"hello").await.and(client.close().await).unwrap();
+        listener.accept().await.unwrap().0.read_to_string(&mut text).await.unwrap();
+    });
+    assert_eq!(text, "hello");
+}
+
+#[test]
+fn data_behind_an_urgent_byte_is_not_left_unread() {
+    let (main, (ours, mut peer), mut text) = (io_loop(), pair(), [0; 64]);
+    peer.set_nodelay(true).unwrap();
+    peer.write_all(b"abc").unwrap();
+    rustix::net::send(&peer, b"!", rustix::net::SendFlags::OOB).unwrap();
+    peer.write_all(b"def").unwrap();
+    let (mut stream, mut len) = (Async::new(main.pump(), ours).unwrap(), 0);
+    while len < 6 {
+        len += block_on(stream.read(&mut text[len..])).unwrap();
+    }
+    assert_eq!(&text[..len], b"abcdef");
+}
+
+#[test]
+fn every_watch_of_a_signal_hears_it_until_it_is_dropped() {
+    let (main, (seen, log)) = (io_loop(), shared(Vec::new()));
+    let [first, _second] = [(); 2].map(|()| {
+        let log = log.clone();
+        main.pump().watch_signals(&[SIGUSR1, SIGUSR2], move |it| log.borrow_mut().push(it)).unwrap()
+    });
+    raise(SIGUSR1).unwrap();
+    RunLoop::new().run_until_idle().unwrap();
+    assert_eq!(seen.take(), [SIGUSR1; 2]);
+    raise(SIGUSR2).and(raise(SIGUSR1)).unwrap();
+    drop(first);
+    RunLoop::new().run_until_idle().unwrap();
+    assert_eq!(seen.take(), [SIGUSR1, SIGUSR2]);
+}
+
+#[test]
+fn a_signal_that_cannot_be_watched_is_an_error() {
+    let main = io_loop();
+    for signal in [SIGKILL, 0, -1, 100, 1_000] {
+        let error = main.pump().watch_signals(&[SIGWINCH, signal], drop).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
+}
+
+fn cat() -> Child {
+    Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+}
+
+/// A zombie still answers a signal.
+fn is_reaped(pid: Pid) -> bool {
+    test_kill_process(pid).is_err()
+}
+
+fn wait_for(main: &Io, child: Child, kill: bool) -> std::process::ExitStatus {
+    let (pid, (status, slot)) = (Pid::from_child(&child), shared(None));
+    let watch =
+        main.pump().watch_child(child, move |it| _ = slot.replace(Some(it.unwrap()))).unwrap();
+    if kill {
+        watch.kill().unwrap();
+    }
+    let seen = status.clone();
+    run_until(move || seen.borrow().is_some());
+    assert!(is_reaped(pid));
+    watch.kill().expect("a child that has exited is left alone");
+    status.take().unwrap()
+}
+
+#[test]
+fn a_child_is_fed_through_its_pipes_and_reaped() {
+    let (main, mut child, data, mut echoed) = (io_loop(), cat(), much_data(), Vec::new());
+    let mut input = Async::new(main.pump(), Fd::new(child.stdin.take().unwrap()).unwrap()).unwrap();
+    let mut output =
+        Async::new(main.pump(), Fd::new(child.stdout.take().unwrap()).unwrap()).unwrap();
+    let sent = &data;
+    let feed = async move { input.write_all(sent).await.unwrap() };
+    block_on(zip(feed, output.read_to_end(&mut echoed))).1.unwrap();
+    assert!(echoed == data && wait_for(&main, child, false).success());
+}
+
+#[test]
+fn the_status_tells_how_a_child_ended_even_if_that_was_before_the_watch() {
+    let (main, mut running) = (io_loop(), cat());
+    let _input = running.stdin.take();
+    assert_eq!(wait_for(&main, running, true).signal(), Some(SIGKILL));
+    let mut done = Command::new("sh").args(["-c", "exit 3"]).spawn().unwrap();
+    done.wait().unwrap();
+    assert_eq!(wait_for(&main, done, false).code(), Some(3));
+}
+
+#[test]
+fn a_child_that_outlives_its_watch_or_its_loop_leaves_no_zombie() {
+    for detach in [false, true] {
+        let (main, mut child, start) = (io_loop(), cat(), Instant::now());
+        let (pid, input) = (Pid::from_child(&child), child.stdin.take());
+        let watch = main.pump().watch_child(child, |_| panic!("the watch has ended")).unwrap();
+        if detach {
+            watch.detach()
+        } else {
+            drop(watch)
+        }
+        drop(main);
+        assert!(!is_reaped(pid));
+        drop(input);
+        while !is_reaped(pid) {
+            assert!(start.elapsed() < PATIENCE);
+            std::thread::sleep(MS);
+        }
+    }
+}
