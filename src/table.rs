@@ -1,6 +1,6 @@
 //! Values found by key, in memory that follows their number down as well as up.
 
-use slab::Slab;
+use std::mem;
 
 const PAGE_LEN: usize = 512;
 
@@ -13,12 +13,38 @@ pub(crate) struct Key {
 
 /// A slab in pages: growth copies nothing, and one late value pins one page and not the whole peak.
 pub(crate) struct Table<T> {
-    pages: Vec<Slab<(u64, T)>>,
+    pages: Vec<Page<T>>,
     /// The pages that are not full.
     open: Vec<usize>,
     /// The page that emptied last. It keeps its memory, so that a steady state allocates nothing.
     spare: usize,
     len: usize,
+}
+
+struct Page<T> {
+    entries: Vec<Entry<T>>,
+    /// The head of the list of vacant entries, which ends at `entries.len()`.
+    vacant: usize,
+    len: usize,
+}
+
+struct Entry<T> {
+    /// The value's generation or, if there is no value, the next vacant entry.
+    tag: u64,
+    value: Option<T>,
+}
+
+impl<T> Page<T> {
+    const EMPTY: Self = Self { entries: Vec::new(), vacant: 0, len: 0 };
+
+    /// The first page starts small, since most tables never fill it.
+    #[cold]
+    fn grow(&mut self, is_first: bool) {
+        let old = self.entries.len();
+        let new = if is_first { (2 * old).max(4) } else { PAGE_LEN };
+        self.entries.reserve_exact(new - old);
+        self.entries.extend((old..new).map(|index| Entry { tag: index as u64 + 1, value: None }));
+    }
 }
 
 impl<T> Default for Table<T> {
@@ -32,80 +58,90 @@ impl<T> Table<T> {
         self.len
     }
 
-    /// The caller never gives one table the same `generation` twice.
-    #[inline]
-    pub(crate) fn insert(&mut self, generation: u64, value: T) -> Key {
+    /// Makes the value in its place, which spares a copy. The caller never gives one table the same
+    /// `generation` twice.
+    #[inline(always)]
+    pub(crate) fn insert_with(&mut self, generation: u64, value: impl FnOnce() -> T) -> Key {
         let number = self.open.last().copied().unwrap_or_else(|| self.add_page());
         let page = &mut self.pages[number];
-        if number != 0 && page.capacity() == 0 {
-            page.reserve_exact(PAGE_LEN);
+        let place = page.vacant;
+        if place == page.entries.len() {
+            page.grow(number == 0);
         }
-        let index = number * PAGE_LEN + page.insert((generation, value));
-        if page.len() == PAGE_LEN {
+        let entry = &mut page.entries[place];
+        entry.value.get_or_insert_with(value);
+        page.vacant = mem::replace(&mut entry.tag, generation) as usize;
+        page.len += 1;
+        self.len += 1;
+        if page.len == PAGE_LEN {
             self.open.pop();
         }
-        self.len += 1;
-        Key { generation, index }
+        Key { generation, index: number * PAGE_LEN + place }
+    }
+
+    #[inline(always)]
+    pub(crate) fn insert(&mut self, generation: u64, value: T) -> Key {
+        self.insert_with(generation, || value)
     }
 
     #[cold]
     fn add_page(&mut self) -> usize {
         self.open.push(self.pages.len());
-        self.pages.push(Slab::new());
+        self.pages.push(Page::EMPTY);
         self.pages.len() - 1
     }
 
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
-        let (generation, value) =
-            self.pages.get(key.index / PAGE_LEN)?.get(key.index % PAGE_LEN)?;
-        (*generation == key.generation).then_some(value)
+        let entry = self.pages.get(key.index / PAGE_LEN)?.entries.get(key.index % PAGE_LEN)?;
+        entry.value.as_ref().filter(|_| entry.tag == key.generation)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let page = self.pages.get_mut(key.index / PAGE_LEN)?;
-        let (generation, value) = page.get_mut(key.index % PAGE_LEN)?;
-        (*generation == key.generation).then_some(value)
+        let entry =
+            self.pages.get_mut(key.index / PAGE_LEN)?.entries.get_mut(key.index % PAGE_LEN)?;
+        entry.value.as_mut().filter(|_| entry.tag == key.generation)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn remove(&mut self, key: Key) -> Option<T> {
         self.get(key)?;
-        let number = key.index / PAGE_LEN;
+        let (number, place) = (key.index / PAGE_LEN, key.index % PAGE_LEN);
+        match self.pages[number].len {
+            PAGE_LEN => self.open.push(number),
+            1 if number != self.spare => self.replace_spare(number),
+            _ => {}
+        }
         let page = &mut self.pages[number];
-        if page.len() == PAGE_LEN {
-            self.open.push(number);
-        }
-        let (_, value) = page.remove(key.index % PAGE_LEN);
-        if page.is_empty() && number != self.spare {
-            self.replace_spare(number);
-        }
+        page.len -= 1;
         self.len -= 1;
-        Some(value)
+        let entry = &mut page.entries[place];
+        entry.tag = mem::replace(&mut page.vacant, place) as u64;
+        entry.value.take()
     }
 
     #[cold]
     fn replace_spare(&mut self, number: usize) {
-        let old = &mut self.pages[std::mem::replace(&mut self.spare, number)];
-        if old.is_empty() {
-            *old = Slab::new();
+        let old = &mut self.pages[mem::replace(&mut self.spare, number)];
+        if old.len == 0 {
+            *old = Page::EMPTY;
         }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
         self.pages.iter().enumerate().flat_map(|(number, page)| {
-            page.iter().map(move |(index, (generation, value))| {
-                (Key { generation: *generation, index: number * PAGE_LEN + index }, value)
+            page.entries.iter().zip(number * PAGE_LEN..).filter_map(|(entry, index)| {
+                Some((Key { generation: entry.tag, index }, entry.value.as_ref()?))
             })
         })
     }
 
     /// Empties the table, and returns its values from the oldest to the newest.
     pub(crate) fn take_all(&mut self) -> impl Iterator<Item = T> + use<T> {
-        let pages = std::mem::take(self).pages;
-        let mut entries: Vec<_> = pages.into_iter().flatten().map(|(_, entry)| entry).collect();
-        entries.sort_unstable_by_key(|(generation, _)| *generation);
-        entries.into_iter().map(|(_, value)| value)
+        let entries = mem::take(self).pages.into_iter().flat_map(|page| page.entries);
+        let mut entries: Vec<_> = entries.filter(|entry| entry.value.is_some()).collect();
+        entries.sort_unstable_by_key(|entry| entry.tag);
+        entries.into_iter().filter_map(|entry| entry.value)
     }
 }

@@ -40,7 +40,7 @@ impl Deadlines {
         self.few.len() + self.wheel.as_ref().map_or(0, |wheel| wheel.len)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, deadline: Deadline) {
         match &mut self.wheel {
             None if self.few.len() < SMALL * 4 => self.few.push(Reverse(deadline)),

@@ -97,13 +97,47 @@ pub(super) struct SharedSlots {
     pub(super) known_deadline: Time,
 }
 
+/// Numbers the tasks in slots in their order of posting, local ones included.
+///
+/// It is a Lamport clock: each counter has one writer at a time, so neither needs an atomic exchange.
+#[derive(Default)]
+pub(super) struct Sequence {
+    shared: AtomicU64,
+    local: AtomicU64,
+}
+
+impl Sequence {
+    #[inline]
+    fn peek(&self) -> u64 {
+        self.shared.load(Relaxed).max(self.local.load(Relaxed))
+    }
+
+    #[inline]
+    fn next(&self, counter: &AtomicU64) -> u64 {
+        let number = self.peek();
+        counter.store(number + 1, Relaxed);
+        number
+    }
+
+    /// Under the lock of the shared slots.
+    #[inline]
+    fn next_shared(&self) -> u64 {
+        self.next(&self.shared)
+    }
+
+    /// On the loop's thread.
+    #[inline]
+    pub(super) fn next_local(&self) -> u64 {
+        self.next(&self.local)
+    }
+}
+
 /// Whoever needs both locks takes `slots` first.
 pub(crate) struct IncomingQueue {
     pub(super) posts: CachePadded<Lock<Posts>>,
     pub(super) slots: CachePadded<Lock<SharedSlots>>,
     pub(crate) attention: CachePadded<Attention>,
-    /// Numbers the delayed and cancelable tasks, local ones included.
-    sequence: CachePadded<AtomicU64>,
+    pub(super) sequence: CachePadded<Sequence>,
     /// Set under the lock of `slots`.
     closed: AtomicBool,
     pub(crate) pool: Arc<Pool>,
@@ -144,11 +178,6 @@ impl IncomingQueue {
         }
     }
 
-    #[inline]
-    pub(super) fn next_sequence(&self) -> u64 {
-        self.sequence.fetch_add(1, Relaxed)
-    }
-
     /// A refused `task` is dropped after the lock is released, as arguments outlive locals.
     #[inline]
     pub(crate) fn push<F>(&self, header: Header, task: F) -> Result<Signal<'_>, PostError>
@@ -167,16 +196,16 @@ impl IncomingQueue {
     }
 
     /// Queues a task that is delayed, or cancelable, or both.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_in_slot(
         &self,
         header: Header,
         deadline: Option<Time>,
-        closure: Closure<Sendable>,
+        task: impl FnOnce() + Send + 'static,
     ) -> Result<(Key, Option<Signal<'_>>), PostError> {
         let mut shared = self.slots.lock();
         self.admit(header, self.is_closed())?;
-        let key = shared.slots.insert(self.next_sequence(), Slot { header, closure }, deadline);
+        let key = shared.slots.insert(self.sequence.next_shared(), header, deadline, task);
         let news = match deadline {
             Some(time) if time >= shared.known_deadline => None,
             Some(time) => {
@@ -194,14 +223,14 @@ impl IncomingQueue {
     }
 
     /// Takes a task back. It wakes nobody.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cancel(&self, key: Key) -> Option<Closure<Sendable>> {
         let mut shared = self.slots.lock();
-        let closure = shared.slots.cancel(key)?;
+
         if shared.slots.claim_ticket_sweep(&self.pool) {
             self.sweep(&shared.slots);
         }
-        Some(closure)
+        shared.slots.cancel(key)
     }
 
     /// Sweeps the incoming lines now, and has the loop sweep its own when it next takes posts.
@@ -270,7 +299,7 @@ impl IncomingQueue {
     fn add_cut(&self, posts: &mut Posts) -> Epoch {
         if posts.shutdown.is_none() {
             posts.epoch += 1;
-            let sequence = self.sequence.load(Relaxed);
+            let sequence = self.sequence.peek();
             let cut = Cut { epoch: posts.epoch, time: self.clock.now(), sequence };
             posts.control().cuts.push(cut);
         }

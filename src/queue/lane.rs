@@ -8,7 +8,7 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use super::slots::Slot;
-use crate::task::{Epoch, Flag, Header, Local, Pool, TaskQueue};
+use crate::task::{Closure, Epoch, Flag, Header, Local, Origin, Pool, Priority, TaskQueue};
 
 /// What one level of the loop may run.
 #[derive(Clone, Copy)]
@@ -55,8 +55,22 @@ pub(super) enum Queue {
 
 #[derive(Clone, Copy)]
 pub(super) enum Place {
-    Front(usize),
     Head(Queue),
+    /// At the head too, but as a ticket.
+    Ticket(Queue),
+    Front,
+}
+
+impl Place {
+    pub(super) const LINE: Self = Self::Head(Queue::Line);
+}
+
+/// The task that runs next, still in its place. It fits in two registers.
+#[derive(Clone, Copy)]
+pub(crate) struct Next {
+    pub(crate) origin: Origin,
+    pub(super) priority: Priority,
+    pub(super) place: Place,
 }
 
 pub(super) struct Lane {
@@ -67,6 +81,7 @@ pub(super) struct Lane {
     pub(super) queues: [TaskQueue<Local>; 3],
     /// Tasks posted at the front. The last one runs first, whatever barriers are up.
     pub(super) front: Vec<Slot<Local>>,
+    next_in_front: usize,
 }
 
 impl Lane {
@@ -76,6 +91,7 @@ impl Lane {
             holds_deferred: false,
             queues: [(); 3].map(|()| TaskQueue::new(pool)),
             front: Vec::new(),
+            next_in_front: 0,
         }
     }
 
@@ -84,35 +100,56 @@ impl Lane {
         self.front.push(slot);
     }
 
-    /// Finds the next task that may run, and leaves it where it is.
-    #[inline]
-    pub(super) fn next(&mut self, rules: Rules) -> Option<(Place, Header)> {
-        if !self.has_detours {
-            let header = self[Queue::Line].front()?;
-            if rules.judge(header) == Verdict::Run {
-                return Some((Place::Head(Queue::Line), header));
-            }
-        }
-        self.next_with_detours(rules)
-    }
-
-    #[inline(never)]
-    fn next_with_detours(&mut self, rules: Rules) -> Option<(Place, Header)> {
-        if let Some(index) = self.front.iter().rposition(|slot| slot.header.epoch() < rules.limit) {
-            return Some((Place::Front(index), self.front[index].header));
-        }
-        let found = [Queue::Deferred, Queue::Held, Queue::Line]
-            .into_iter()
-            .find_map(|queue| Some((Place::Head(queue), self.runnable_head(queue, rules)?)));
-        self.has_detours = !(self.front.is_empty()
-            && self[Queue::Deferred].is_empty()
-            && self[Queue::Held].is_empty());
+    /// Removes the task that [`next`](Self::next) has just found at the front.
+    pub(super) fn take_front(&mut self) -> Closure<Local> {
+        let slot = self.front.remove(self.next_in_front);
         if self.front.is_empty() {
             self.front.shrink_to(16);
         }
-        found
+        slot.closure
     }
 
+    /// May say no once more after the last task has left a detour.
+    #[inline(always)]
+    pub(super) fn is_empty(&self) -> bool {
+        !self.has_detours && self[Queue::Line].is_empty()
+    }
+
+    /// The origin of the first task, if it is in the line, is no ticket, and may run.
+    #[inline(always)]
+    pub(super) fn plain_head(&self, rules: Rules) -> Option<Origin> {
+        let header = self[Queue::Line].front()?;
+        let is_plain = !self.has_detours
+            && !header.is(Flag::Cancelable)
+            && rules.judge(header) == Verdict::Run;
+        is_plain.then_some(header.origin)
+    }
+
+    /// Finds the next task that may run, and leaves it where it is.
+    pub(super) fn next(&mut self, rules: Rules) -> Option<Next> {
+        let found = |header: Header, place| Next {
+            origin: header.origin,
+            priority: header.priority(),
+            place,
+        };
+        if let Some(index) = self.front.iter().rposition(|slot| slot.header.epoch() < rules.limit) {
+            self.next_in_front = index;
+            return Some(found(self.front[index].header, Place::Front));
+        }
+        let next = [Queue::Deferred, Queue::Held, Queue::Line].into_iter().find_map(|queue| {
+            let header = self.runnable_head(queue, rules)?;
+            Some(found(
+                header,
+                if header.is(Flag::Cancelable) { Place::Ticket(queue) } else { Place::Head(queue) },
+            ))
+        });
+        self.has_detours = !(self.front.is_empty()
+            && self[Queue::Deferred].is_empty()
+            && self[Queue::Held].is_empty());
+        next
+    }
+
+    #[inline]
     fn runnable_head(&mut self, queue: Queue, rules: Rules) -> Option<Header> {
         loop {
             let header = self[queue].front()?;

@@ -13,5 +13,6 @@ mod work;
 
 pub(crate) use attention::{News, Signal};
 pub(crate) use incoming::{IncomingQueue, Shutdown};
+pub(crate) use lane::Next;
 pub use pending::{PendingTask, PendingTasks, WaitReason};
-pub(crate) use work::{NO_LIMIT, Next, WorkQueue};
+pub(crate) use work::{NO_LIMIT, WorkQueue};

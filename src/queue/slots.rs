@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::deadlines::{Deadline, Deadlines};
 use crate::table::{Key, Table};
-use crate::task::{Closure, Flag, Header, Local, Meter, Pool, TaskQueue, Ticket};
+use crate::task::{Closure, Flag, Header, Holds, Local, Meter, Pool, TaskQueue, Ticket};
 use crate::time::Time;
 
 pub(super) struct Slot<Kind> {
@@ -16,12 +16,7 @@ pub(super) struct Slot<Kind> {
     pub(super) closure: Closure<Kind>,
 }
 
-impl<Kind> Slot<Kind> {
-    #[inline]
-    fn bytes(&self) -> usize {
-        size_of::<(u64, Self, Deadline)>() + self.closure.boxed_bytes()
-    }
-}
+const SLOT_BYTES: usize = size_of::<(u64, Slot<Local>, Deadline)>();
 
 pub(super) struct Slots<Kind> {
     table: Table<Slot<Kind>>,
@@ -45,18 +40,21 @@ impl<Kind> Slots<Kind> {
     }
 
     /// With no `deadline`, the caller puts a ticket in line.
-    #[inline]
-    pub(super) fn insert(
+    #[inline(always)]
+    pub(super) fn insert<F>(
         &mut self,
         sequence: u64,
-        mut slot: Slot<Kind>,
+        header: Header,
         deadline: Option<Time>,
-    ) -> Key {
-        if deadline.is_none() {
-            slot.header = slot.header.with(Flag::Ticketed);
-        }
-        self.meter.add(slot.bytes());
-        let key = self.table.insert(sequence, slot);
+        task: F,
+    ) -> Key
+    where
+        F: FnOnce() + 'static,
+        Kind: Holds<F>,
+    {
+        let header = if deadline.is_none() { header.with(Flag::Ticketed) } else { header };
+        self.meter.add(SLOT_BYTES + Closure::<Kind>::boxed_bytes_of::<F>());
+        let key = self.table.insert_with(sequence, || Slot { header, closure: Closure::new(task) });
         if let Some(time) = deadline {
             self.deadlines.push(Deadline { time, key });
         }
@@ -68,13 +66,14 @@ impl<Kind> Slots<Kind> {
         self.table.get(key).is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn remove(&mut self, key: Key) -> Option<Slot<Kind>> {
-        self.table.remove(key).inspect(|slot| self.meter.remove(slot.bytes()))
+        self.meter.remove(SLOT_BYTES + self.table.get(key)?.closure.boxed_bytes());
+        self.table.remove(key)
     }
 
     /// Exchanges a ticket for its task, unless that was cancelled.
-    #[inline]
+    #[inline(always)]
     pub(super) fn redeem(&mut self, key: Key) -> Option<Closure<Kind>> {
         let slot = self.remove(key);
         if slot.is_none() {
@@ -83,18 +82,17 @@ impl<Kind> Slots<Kind> {
         slot.map(|slot| slot.closure)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn cancel(&mut self, key: Key) -> Option<Closure<Kind>> {
-        let slot = self.remove(key)?;
-        if slot.header.is(Flag::Ticketed) {
+        if self.table.get(key)?.header.is(Flag::Ticketed) {
             self.stale_tickets += 1;
         } else {
-            self.stale_deadlines += 1;
             if self.stale_deadlines > 32 + self.deadlines.len() / 2 {
                 self.sweep_deadlines();
             }
+            self.stale_deadlines += 1;
         }
-        Some(slot.closure)
+        self.remove(key).map(|slot| slot.closure)
     }
 
     #[cold]
@@ -106,7 +104,7 @@ impl<Kind> Slots<Kind> {
     /// True, once, when the stale tickets are worth a pass over the whole backlog.
     #[inline]
     pub(super) fn claim_ticket_sweep(&mut self, pool: &Pool) -> bool {
-        let worth_it = self.stale_tickets > 1024 + pool.backlog() / 128;
+        let worth_it = self.stale_tickets > 1024 && self.stale_tickets > pool.backlog() / 128;
         if worth_it {
             self.stale_tickets = 0;
         }
@@ -144,6 +142,11 @@ impl<Kind> Slots<Kind> {
         } else if let Some(slot) = self.remove(first.key) {
             line.push_closure(header, slot.closure.into_local());
         }
+    }
+
+    #[inline]
+    pub(super) fn delayed_count(&self) -> usize {
+        self.deadlines.len() - self.stale_deadlines
     }
 
     /// The tasks that wait for a deadline, in no order.

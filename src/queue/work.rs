@@ -3,28 +3,26 @@
 use std::cell::RefMut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::attention::News;
 use super::incoming::{Control, Cut, IncomingQueue, Lines, Shutdown};
-use super::lane::{Lane, Place, Queue, Rules, Verdict};
+use super::lane::{Lane, Next, Place, Queue, Rules, Verdict};
 use super::pending::{PendingTask, PendingTasks, WaitReason};
 use super::slots::{Slot, Slots};
 use crate::PostError;
-use crate::sync::AtomicU64;
+use crate::sync::{AtomicU64, real_now};
 use crate::table::Key;
 use crate::task::{Closure, Epoch, Fate, Flag, Header, Local, Origin, Priority, TaskQueue, Ticket};
 use crate::time::Time;
 
+/// With more delayed tasks than this pending, their wake-ups are at least `CROWD_PAUSE` apart. A
+/// wake-up costs as much CPU as a hundred timers.
+const CROWD: usize = 1000;
+const CROWD_PAUSE: Duration = Duration::from_millis(1);
+
 /// An epoch that no task reaches.
 pub(crate) const NO_LIMIT: Epoch = Epoch::MAX;
-
-/// The task that runs next, still in its place.
-#[derive(Clone, Copy)]
-pub(crate) struct Next {
-    pub(crate) header: Header,
-    place: Place,
-}
 
 pub(crate) struct WorkQueue {
     incoming: Arc<IncomingQueue>,
@@ -35,6 +33,10 @@ pub(crate) struct WorkQueue {
     slots: Slots<Local>,
     /// No delayed task is due before this. Cancelling leaves it too early, which is safe.
     next_deadline: Time,
+    /// Until then, a crowd of delayed tasks does not wake the loop again.
+    quiet_until: Time,
+    /// While there are any, no wake-up is put off.
+    pub(crate) precise_timers: usize,
     /// What [`News::DOORBELL`] puts in line.
     pub(crate) doorbell: Option<(Header, fn())>,
     // What the incoming queue said when it was last taken:
@@ -50,10 +52,12 @@ impl WorkQueue {
         let pool = &incoming.pool;
         Self {
             incoming: Arc::clone(incoming),
-            lanes: [(); 3].map(|()| Lane::new(pool)),
+            lanes: Priority::HIGHEST_FIRST.map(|_| Lane::new(pool)),
             batch: Lines::new(pool),
             slots: Slots::new(pool),
             next_deadline: Time::NEVER,
+            quiet_until: Time(0),
+            precise_timers: 0,
             doorbell: None,
             epoch: 0,
             barrier: NO_LIMIT,
@@ -100,15 +104,14 @@ impl WorkQueue {
 
     /// Queues a task that is delayed, or cancelable, or both. Also returns whether a sleeping
     /// loop has to hear of it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_in_slot(
         &mut self,
         header: Header,
         deadline: Option<Time>,
-        closure: Closure<Local>,
+        task: impl FnOnce() + 'static,
     ) -> (Key, bool) {
-        let key =
-            self.slots.insert(self.incoming.next_sequence(), Slot { header, closure }, deadline);
+        let key = self.slots.insert(self.incoming.sequence.next_local(), header, deadline, task);
         let Some(time) = deadline else {
             let header = header.in_epoch(self.epoch);
             self.lane(header)[Queue::Line].push_ticket(header, Ticket::Local(key));
@@ -119,13 +122,12 @@ impl WorkQueue {
         (key, is_earliest)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cancel(&mut self, key: Key) -> Option<Closure<Local>> {
-        let closure = self.slots.cancel(key)?;
         if self.slots.claim_ticket_sweep(&self.incoming.pool) {
             self.sweep_tickets();
         }
-        Some(closure)
+        self.slots.cancel(key)
     }
 
     pub(crate) fn is_pending(&self, key: Key) -> bool {
@@ -244,6 +246,9 @@ impl WorkQueue {
             if first.time > time || first.key.generation >= before_sequence {
                 break first.time;
             }
+            if self.slots.delayed_count() + shared.slots.delayed_count() > CROWD {
+                self.quiet_until = time.after(CROWD_PAUSE);
+            }
             let lanes = &mut *lanes;
             let line_for = move |header: Header| {
                 let lanes = lanes;
@@ -266,47 +271,72 @@ impl WorkQueue {
         self.next_deadline
     }
 
+    /// When a loop with nothing else to do should look at its delayed tasks.
+    pub(crate) fn wake_time(&mut self) -> Time {
+        let deadline = self.exact_deadline();
+        if self.precise_timers == 0 { deadline.max(self.quiet_until) } else { deadline }
+    }
+
     /// No delayed task is due before this.
     pub(crate) fn deadline_bound(&self) -> Time {
         self.next_deadline
     }
 
     /// Finds the task that runs next at a level that stops at the epoch in `limit`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
-        let next = self.next_in_lanes(nested, limit);
-        let priority = next.map(|next| next.header.priority());
-        if self.incoming.attention.has(priority.map_or(News::ANY, News::outranking)) {
-            self.take_incoming();
-        } else if priority != Some(Priority::Idle) {
-            return next;
+        let rules = self.rules(nested, limit);
+        // Nearly always, the first task that is found may run and nothing has come to outrank it.
+        for (priority, lane) in Priority::HIGHEST_FIRST.into_iter().zip(&self.lanes) {
+            if !lane.is_empty() {
+                let may_be_outranked = self.incoming.attention.has(News::outranking(priority))
+                    || priority == Priority::Idle && self.next_deadline != Time::NEVER;
+                match lane.plain_head(rules) {
+                    Some(origin) if !may_be_outranked => {
+                        return Some(Next { origin, priority, place: Place::LINE });
+                    }
+                    _ => break,
+                }
+            }
         }
-        self.next_after_taking(nested, limit)
+        self.search(nested, limit)
     }
 
     #[inline(never)]
-    fn next_after_taking(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
-        let next = self.next_in_lanes(nested, limit)?;
-        let is_idle = next.header.priority() == Priority::Idle;
-        if is_idle && self.next_deadline != Time::NEVER && self.release_due(crate::sync::real_now())
+    fn search(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
+        let mut next = self.next_in_lanes(nested, limit);
+        if self
+            .incoming
+            .attention
+            .has(next.map_or(News::ANY, |next| News::outranking(next.priority)))
         {
-            return self.next_in_lanes(nested, limit);
+            self.take_incoming();
+            next = self.next_in_lanes(nested, limit);
         }
-        Some(next)
+        if next?.priority == Priority::Idle
+            && self.next_deadline != Time::NEVER
+            && self.release_due(real_now())
+        {
+            next = self.next_in_lanes(nested, limit);
+        }
+        next
     }
 
     #[inline]
     fn next_in_lanes(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
-        // The limit is read after any take: a quit sets it before a later task can be posted.
-        let mut rules = Rules { nested, barrier: self.barrier, limit: limit.load(Acquire) };
-        if self.shutdown.is_some() {
-            if !self.draining || nested {
-                return None;
-            }
-            rules.barrier = NO_LIMIT;
+        let rules = self.rules(nested, limit);
+        self.lanes.iter_mut().filter(|lane| !lane.is_empty()).find_map(|lane| lane.next(rules))
+    }
+
+    /// Made anew after any take: a quit sets its limit before a later task can be posted.
+    #[inline(always)]
+    fn rules(&self, nested: bool, limit: &AtomicU64) -> Rules {
+        let rules = Rules { nested, barrier: self.barrier, limit: limit.load(Acquire) };
+        match self.shutdown {
+            None => rules,
+            Some(_) if self.draining && !nested => Rules { barrier: NO_LIMIT, ..rules },
+            Some(_) => Rules { limit: 0, ..rules },
         }
-        let (place, header) = self.lanes.iter_mut().find_map(|lane| lane.next(rules))?;
-        Some(Next { header, place })
     }
 
     /// Lists the waiting tasks, as a level that is or is not `nested` sees them.
@@ -352,14 +382,15 @@ impl WorkQueue {
     }
 
     /// Ends the borrow, then runs or drops `next`, which was found under that same borrow.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn consume(mut work: RefMut<'_, Self>, next: Next, fate: Fate) {
         match next.place {
-            Place::Head(queue) if !next.header.is(Flag::Cancelable) => {
-                let queue = RefMut::map(work, |work| &mut work.lane(next.header)[queue]);
+            Place::Head(queue) => {
+                let queue =
+                    RefMut::map(work, |work| &mut work.lanes[next.priority as usize][queue]);
                 TaskQueue::consume_front(queue, fate);
             }
-            _ => {
+            Place::Ticket(_) | Place::Front => {
                 let closure = work.take_closure(next);
                 drop(work);
                 if let Some(closure) = closure {
@@ -371,11 +402,11 @@ impl WorkQueue {
 
     /// Removes `next`, which was found under this borrow. `None` means that it was cancelled.
     pub(crate) fn take_closure(&mut self, next: Next) -> Option<Closure<Local>> {
-        let lane = self.lane(next.header);
+        let lane = &mut self.lanes[next.priority as usize];
         match next.place {
-            Place::Front(index) => Some(lane.front.remove(index).closure),
-            Place::Head(queue) if !next.header.is(Flag::Cancelable) => lane[queue].pop_closure(),
-            Place::Head(queue) => match lane[queue].pop_ticket()? {
+            Place::Front => Some(lane.take_front()),
+            Place::Head(queue) => lane[queue].pop_closure(),
+            Place::Ticket(queue) => match lane[queue].pop_ticket()? {
                 Ticket::Local(key) => self.slots.redeem(key),
                 Ticket::Shared(key) => {
                     self.incoming.slots.lock().slots.redeem(key).map(Closure::into_local)

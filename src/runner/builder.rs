@@ -23,7 +23,7 @@ impl When {
     }
 
     /// `None` for an immediate post.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn deadline(self, clock: &Clock) -> Option<Time> {
         match self {
             Self::Now | Self::After(Duration::ZERO) => None,

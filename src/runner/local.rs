@@ -11,7 +11,7 @@ use crate::PostError;
 use crate::queue::{News, PendingTasks};
 use crate::runtime::{Core, Observer, Subscription};
 use crate::table::Key;
-use crate::task::{Closure, Header};
+use crate::task::Header;
 
 /// A [`TaskRunner`] for the loop's own thread. Its tasks need not be `Send`.
 ///
@@ -119,7 +119,7 @@ impl LocalRunner {
         let deadline = when.deadline(&incoming.clock);
         let mut work = work.borrow_mut();
         work.admit(header)?;
-        let (key, is_news) = work.push_in_slot(header, deadline, Closure::new(task));
+        let (key, is_news) = work.push_in_slot(header, deadline, task);
         drop(work);
         if is_news {
             incoming.attention.signal(News::NONE).send();

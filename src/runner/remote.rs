@@ -10,7 +10,7 @@ use crate::PostError;
 use crate::queue::{IncomingQueue, News, Signal};
 use crate::runtime::Core;
 use crate::table::Key;
-use crate::task::{Closure, Header};
+use crate::task::Header;
 
 /// Posts tasks to one loop, from any thread, whatever its pump.
 ///
@@ -97,7 +97,7 @@ impl TaskRunner {
         F: FnOnce() + Send + 'static,
     {
         let deadline = when.deadline(&self.incoming.clock);
-        let (key, signal) = self.incoming.push_in_slot(header, deadline, Closure::new(task))?;
+        let (key, signal) = self.incoming.push_in_slot(header, deadline, task)?;
         if let Some(signal) = signal {
             signal.send();
         }

@@ -297,9 +297,8 @@ impl Run<'_> {
             return Ok(());
         }
         let attention = &self.core.incoming.attention;
-        // The clock is older than the last task, so a timer may be due. With mock time, the last
-        // task may even have moved it.
-        let is_busy = self.has_ready_task() || self.is_told_to_end();
+        let has_task = self.runs_tasks && self.core.has_task_in_line(self.nested, &self.quit.limit);
+        let is_busy = has_task || self.is_told_to_end();
         let deadline = match if is_busy { NextWork::Now } else { self.core.fall_asleep() } {
             NextWork::Now => {
                 self.now = real_now();

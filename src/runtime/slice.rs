@@ -1,6 +1,8 @@
 //! Running tasks for a bounded time, for a run of ours or for a host.
 
 use std::cell::RefMut;
+use std::mem;
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::time::{Duration, Instant};
 
 use super::Core;
@@ -38,16 +40,10 @@ impl Core {
         let mut stride = 1;
         loop {
             self.work.borrow_mut().release_due(*now);
-            for _ in 0..stride {
-                let mut work = self.work.borrow_mut();
-                let Some(next) = work.next(nested, limit) else { return SliceEnd::Drained };
-                self.was_busy.set(true);
-                self.run_task(work, next);
-                if self.panic_is_due.get() && !nested {
-                    return SliceEnd::Interrupted;
-                }
+            if let Some(end) = self.run_tasks(stride, nested, limit) {
+                return end;
             }
-            let last_look = std::mem::replace(now, real_now());
+            let last_look = mem::replace(now, real_now());
             if *now - start >= budget {
                 return SliceEnd::Interrupted;
             }
@@ -55,12 +51,36 @@ impl Core {
         }
     }
 
-    #[inline]
-    pub(super) fn run_task(&self, work: RefMut<'_, WorkQueue>, next: Next) {
-        if self.observers.want_tasks() {
-            return self.run_observed_task(work, next);
-        }
-        self.catch(next.header.origin, || WorkQueue::consume(work, next, Fate::Run));
+    /// Runs `count` tasks, unless the slice must end first. They share one `catch_unwind`, which
+    /// would cost as much as the rest of an empty task.
+    pub(super) fn run_tasks(
+        &self,
+        count: u32,
+        nested: bool,
+        limit: &AtomicU64,
+    ) -> Option<SliceEnd> {
+        let mut origin = Location::caller();
+        let tasks = AssertUnwindSafe(|| {
+            for _ in 0..count {
+                let mut work = self.work.borrow_mut();
+                let Some(next) = work.next(nested, limit) else { return Some(SliceEnd::Drained) };
+                origin = next.origin;
+                self.was_busy.set(true);
+                if self.observers.want_tasks() {
+                    self.run_observed_task(work, next);
+                } else {
+                    WorkQueue::consume(work, next, Fate::Run);
+                }
+                if self.panic_is_due.get() && !nested {
+                    return Some(SliceEnd::Interrupted);
+                }
+            }
+            None
+        });
+        panic::catch_unwind(tasks).unwrap_or_else(|payload| {
+            self.keep_panic(TaskPanic::new(origin, payload));
+            Some(SliceEnd::Interrupted)
+        })
     }
 
     #[inline(never)]
@@ -68,14 +88,22 @@ impl Core {
         let closure = work.take_closure(next);
         drop(work);
         if let Some(closure) = closure {
-            self.observe(next.header.origin, || closure.consume(Fate::Run));
+            self.observe(next.origin, || closure.consume(Fate::Run));
         }
     }
 
-    /// Whether a task could run now at this level.
+    /// Whether a task could run now at this level, if the loop looked at the clock.
     pub(super) fn has_ready_task(&self, nested: bool, limit: &AtomicU64) -> bool {
+        self.work.borrow_mut().release_due(real_now());
+        self.has_task_in_line(nested, limit)
+    }
+
+    /// The same before sleeping, where a real deadline is left to the pump.
+    pub(super) fn has_task_in_line(&self, nested: bool, limit: &AtomicU64) -> bool {
         let mut work = self.work.borrow_mut();
-        work.release_due(real_now());
+        if self.mock.is_some() {
+            work.release_due(real_now());
+        }
         work.next(nested, limit).is_some()
     }
 
@@ -87,7 +115,7 @@ impl Core {
 
     /// Falls asleep unless there is news, and says when to look again.
     pub(super) fn fall_asleep(&self) -> NextWork {
-        let mut deadline = self.incoming.clock.instant_of(self.work.borrow_mut().exact_deadline());
+        let mut deadline = self.incoming.clock.instant_of(self.work.borrow_mut().wake_time());
         if let Some(mock) = &self.mock {
             // Mock time never passes by itself.
             deadline = None;
@@ -114,10 +142,10 @@ impl Drive for Core {
             self.panic_is_due.set(false);
         }
         self.run_slice(nested, &no_limit, budget, &mut real_now());
-        let mut is_busy = self.has_ready_task(nested, &no_limit);
-        if !is_busy && self.run_idle_handlers() {
-            is_busy = self.has_ready_task(nested, &no_limit);
+        if self.observers.want_idle() && !self.has_ready_task(nested, &no_limit) {
+            self.run_idle_handlers();
         }
+        let is_busy = self.has_task_in_line(nested, &no_limit);
         self.owes_wake.set(false);
         if is_busy { NextWork::Now } else { self.fall_asleep() }
     }

@@ -146,9 +146,10 @@ impl Core {
             let mut work = self.work.borrow_mut();
             let Some(next) = work.next(false, &no_limit) else { return };
             if work.shutdown() == Some(Shutdown::RunAccepted) {
-                self.run_task(work, next);
+                drop(work);
+                self.run_tasks(1, false, &no_limit);
             } else {
-                self.catch(next.header.origin, || WorkQueue::consume(work, next, Fate::Drop));
+                self.catch(next.origin, || WorkQueue::consume(work, next, Fate::Drop));
             }
         }
     }

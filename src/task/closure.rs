@@ -111,6 +111,10 @@ impl<Kind> Closure<Kind> {
         Closure { vtable, storage, kind: PhantomData }
     }
 
+    pub(crate) const fn boxed_bytes_of<F>() -> usize {
+        if words_for::<F>() <= INLINE_WORDS { 0 } else { size_of::<F>() }
+    }
+
     #[inline]
     pub(crate) fn boxed_bytes(&self) -> usize {
         self.vtable.boxed_bytes

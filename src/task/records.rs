@@ -218,7 +218,7 @@ impl<Kind> TaskQueue<Kind> {
 
     /// Removes the first record. The caller owns its value, which stays where it is until the
     /// queue is next changed.
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self) -> Option<(Prefix, *const Word)> {
         let chunk = self.sealed.front_mut().unwrap_or(&mut self.open);
         let (prefix, mut value) = chunk.record_at(chunk.read)?;
@@ -259,7 +259,7 @@ impl<Kind> TaskQueue<Kind> {
     }
 
     /// Runs or drops the first task. The borrow ends first, so the task may use the queue.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn consume_front(mut queue: RefMut<'_, Self>, fate: Fate) {
         let Some((prefix, value)) = queue.pop() else { return };
         drop(queue);

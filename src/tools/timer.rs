@@ -94,7 +94,10 @@ impl Timer {
     ///
     /// The loop stays awake for the last 200 µs before each tick, and runs other tasks meanwhile.
     pub fn precise(self) -> Self {
-        self.state.precise.set(!self.state.runner.core.incoming.clock.is_mock());
+        let core = &self.state.runner.core;
+        if !core.incoming.clock.is_mock() && !self.state.precise.replace(true) {
+            core.work.borrow_mut().precise_timers += 1;
+        }
         self
     }
 
@@ -200,6 +203,8 @@ impl Drop for Timer {
     fn drop(&mut self) {
         if self.is_owner {
             self.stop();
+            self.state.runner.core.work.borrow_mut().precise_timers -=
+                usize::from(self.state.precise.get());
             let store = Store::<Callback>::of(&self.state.runner.core);
             drop(store.zip(self.state.callback).and_then(|(store, key)| store.remove(key)));
         }

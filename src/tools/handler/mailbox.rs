@@ -14,7 +14,7 @@ use crate::queue::Signal;
 use crate::runner::When;
 use crate::sync::Lock;
 use crate::table::{Key, Table};
-use crate::task::{Closure, Flag, Header, Meter, Pool};
+use crate::task::{Flag, Header, Meter, Pool};
 use crate::{PostError, TaskRunner};
 
 /// How a task finds its message.
@@ -269,7 +269,7 @@ fn post(
     };
     let (header, deadline) =
         (envelope.header.with(Flag::Cancelable), when.deadline(&runner.incoming.clock));
-    let (key, signal) = runner.incoming.push_in_slot(header, deadline, Closure::new(task))?;
+    let (key, signal) = runner.incoming.push_in_slot(header, deadline, task)?;
     Ok((Some(key), signal))
 }
 
