@@ -13,7 +13,6 @@ pub(crate) enum When {
     Now,
     After(Duration),
     At(Instant),
-    AtTime(Time),
 }
 
 impl When {
@@ -29,7 +28,6 @@ impl When {
             Self::Now | Self::After(Duration::ZERO) => None,
             Self::After(delay) => Some(clock.now().after(delay)),
             Self::At(instant) => Some(clock.time_of(instant)),
-            Self::AtTime(time) => Some(time),
         }
     }
 }
@@ -132,8 +130,9 @@ impl<F: FnOnce() + Send + 'static> TaskBuilder<'_, TaskRunner, F> {
     /// As for `post`.
     #[inline]
     pub fn post_cancelable(self) -> Result<TaskHandle, PostError> {
+        let deadline = self.when.deadline(&self.runner.incoming.clock);
         let key =
-            self.runner.submit_in_slot(self.header.with(Flag::Cancelable), self.when, self.task)?;
+            self.runner.submit_in_slot(self.header.with(Flag::Cancelable), deadline, self.task)?;
         Ok(TaskHandle { runner: self.runner.clone(), key })
     }
 }
@@ -154,8 +153,9 @@ impl<F: FnOnce() + 'static> TaskBuilder<'_, LocalRunner, F> {
     /// As for `post`.
     #[inline]
     pub fn post_cancelable(self) -> Result<LocalTaskHandle, PostError> {
+        let deadline = self.when.deadline(&self.runner.core.incoming.clock);
         let key =
-            self.runner.submit_in_slot(self.header.with(Flag::Cancelable), self.when, self.task)?;
+            self.runner.submit_in_slot(self.header.with(Flag::Cancelable), deadline, self.task)?;
         Ok(LocalTaskHandle { runner: self.runner.clone(), key })
     }
 }

@@ -38,8 +38,7 @@ impl LocalTaskHandle {
     /// Returns true if this call is why the task will never run, which is so at most once.
     #[inline]
     pub fn cancel(&self) -> bool {
-        let closure = self.runner.core.work.borrow_mut().cancel(self.key);
-        closure.is_some()
+        self.runner.cancel(self.key)
     }
 
     /// Whether the task is still waiting to run.

@@ -12,6 +12,7 @@ use crate::queue::{News, PendingTasks};
 use crate::runtime::{Core, Observer, Subscription};
 use crate::table::Key;
 use crate::task::Header;
+use crate::time::Time;
 
 /// A [`TaskRunner`] for the loop's own thread. Its tasks need not be `Send`.
 ///
@@ -92,13 +93,22 @@ impl LocalRunner {
         self.core.add_observer(Rc::new(observer))
     }
 
+    /// Drops the task once the queue is no longer borrowed.
+    #[inline]
+    pub(crate) fn cancel(&self, key: Key) -> bool {
+        let closure = self.core.work.borrow_mut().cancel(key);
+        closure.is_some()
+    }
+
     #[inline]
     pub(crate) fn submit<F>(&self, header: Header, when: When, task: F) -> Result<(), PostError>
     where
         F: FnOnce() + 'static,
     {
         if !when.is_now() {
-            return self.submit_in_slot(header, when, task).map(drop);
+            return self
+                .submit_in_slot(header, when.deadline(&self.core.incoming.clock), task)
+                .map(drop);
         }
         self.core.push(header, task)?;
         self.core.incoming.attention.signal(News::NONE).send();
@@ -109,14 +119,14 @@ impl LocalRunner {
     pub(crate) fn submit_in_slot<F>(
         &self,
         header: Header,
-        when: When,
+        deadline: Option<Time>,
         task: F,
     ) -> Result<Key, PostError>
     where
         F: FnOnce() + 'static,
     {
         let Core { incoming, work, .. } = &*self.core;
-        let deadline = when.deadline(&incoming.clock);
+
         let mut work = work.borrow_mut();
         work.admit(header)?;
         let (key, is_news) = work.push_in_slot(header, deadline, task);

@@ -11,6 +11,7 @@ use crate::queue::{IncomingQueue, News, Signal};
 use crate::runtime::Core;
 use crate::table::Key;
 use crate::task::Header;
+use crate::time::Time;
 
 /// Posts tasks to one loop, from any thread, whatever its pump.
 ///
@@ -65,9 +66,10 @@ impl TaskRunner {
         if when.is_now() {
             return self.enqueue(header, task).map(Signal::send);
         }
+        let deadline = when.deadline(&self.incoming.clock);
         match Core::owning(&self.incoming) {
-            Some(core) => LocalRunner { core }.submit_in_slot(header, when, task).map(drop),
-            None => self.submit_in_slot(header, when, task).map(drop),
+            Some(core) => LocalRunner { core }.submit_in_slot(header, deadline, task).map(drop),
+            None => self.submit_in_slot(header, deadline, task).map(drop),
         }
     }
 
@@ -90,13 +92,12 @@ impl TaskRunner {
     pub(crate) fn submit_in_slot<F>(
         &self,
         header: Header,
-        when: When,
+        deadline: Option<Time>,
         task: F,
     ) -> Result<Key, PostError>
     where
         F: FnOnce() + Send + 'static,
     {
-        let deadline = when.deadline(&self.incoming.clock);
         let (key, signal) = self.incoming.push_in_slot(header, deadline, task)?;
         if let Some(signal) = signal {
             signal.send();

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::store::Store;
-use crate::runner::When;
+
 use crate::table::Key;
 use crate::task::{Flag, Header};
 use crate::time::Time;
@@ -154,26 +154,27 @@ impl State {
     #[inline]
     fn arm(self: &Rc<Self>, deadline: Time) {
         let lead = if self.precise.get() { PRECISE_LEAD } else { Duration::ZERO };
-        self.post_tick(When::AtTime(deadline.before(lead)));
+        self.post_tick(Some(deadline.before(lead)));
     }
 
     #[inline]
-    fn post_tick(self: &Rc<Self>, when: When) {
+    fn post_tick(self: &Rc<Self>, deadline: Option<Time>) {
         let this = Rc::clone(self);
-        self.task.set(self.runner.submit_in_slot(self.header.get(), when, || this.tick()).ok());
+        self.task.set(self.runner.submit_in_slot(self.header.get(), deadline, || this.tick()).ok());
     }
 
     #[inline]
     fn disarm(&self) {
-        let task = self.task.take().and_then(|key| self.runner.core.work.borrow_mut().cancel(key));
-        drop(task);
+        if let Some(key) = self.task.take() {
+            self.runner.cancel(key);
+        }
     }
 
     fn tick(self: Rc<Self>) {
         self.task.set(None);
         let Some(deadline) = self.deadline.get() else { return };
         if self.precise.get() && self.now() < deadline {
-            return self.post_tick(When::Now);
+            return self.post_tick(None);
         }
         let (Some(store), Some(key)) = (Store::<Callback>::of(&self.runner.core), self.callback)
         else {

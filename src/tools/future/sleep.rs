@@ -5,7 +5,6 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use crate::runner::When;
 use crate::runtime::Core;
 use crate::table::Key;
 use crate::task::{Flag, Header, Origin};
@@ -123,7 +122,7 @@ impl Future for Sleep {
         self.cancel_alarm();
         let header = Header::at(self.origin).with(Flag::Essential).with(Flag::Cancelable);
         let alarm = Alarm(Some(context.waker().clone()));
-        match self.runner.submit_in_slot(header, When::AtTime(self.deadline), || alarm.ring()) {
+        match self.runner.submit_in_slot(header, Some(self.deadline), || alarm.ring()) {
             Ok(key) => self.alarm = Some((key, context.waker().clone())),
             Err(_) => assert!(
                 self.runner.is_current(),
