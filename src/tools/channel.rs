@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{fmt, iter};
 
 use crossbeam_channel::{Receiver, Sender, TrySendError};
-use crossbeam_utils::CachePadded;
+use crossbeam_utils::{Backoff, CachePadded};
 use slab::Slab;
 
 use super::SendError;
@@ -56,8 +56,12 @@ impl LocalRunner {
         assert!(capacity > 0, "a channel needs a capacity above zero");
         let (sender, values) = crossbeam_channel::bounded(capacity);
         let origin = Location::caller();
-        let inlet =
-            Inlet { origin, values, posted: Cell::new(0), callback: Exclusive::new(callback) };
+        let inlet = Inlet {
+            origin,
+            values,
+            posted: Cell::new(0),
+            callback: Exclusive::new(origin, callback),
+        };
         let (index, rung) =
             self.core.values.get::<Channels>().unwrap_or_default().add(origin, Rc::new(inlet));
         self.core.work.borrow_mut().doorbell = Some((Header::here(), answer_doorbell));
@@ -93,12 +97,22 @@ impl<T> ChannelSender<T> {
     #[inline]
     pub fn send(&self, value: T) -> Result<(), SendError<T>> {
         match self.try_send(value) {
-            Err(SendError::Full(value)) if !self.bell.runner.is_current() => self
-                .values
-                .send(value)
-                .map(|()| self.bell.ring())
-                .map_err(|error| SendError::Closed(error.0)),
+            Err(SendError::Full(value)) if !self.bell.runner.is_current() => {
+                self.await_room();
+                self.values
+                    .send(value)
+                    .map(|()| self.bell.ring())
+                    .map_err(|error| SendError::Closed(error.0))
+            }
             result => result,
+        }
+    }
+
+    /// Refilling each place as it frees would take the cache line from the loop for every value.
+    fn await_room(&self) {
+        let (backoff, half) = (Backoff::new(), self.values.capacity().unwrap_or(0) / 2);
+        while !backoff.is_completed() && self.values.len() > half {
+            backoff.snooze();
         }
     }
 }
@@ -210,7 +224,7 @@ impl<T: 'static, F: FnMut(T)> Deliver for Inlet<T, F> {
         for _ in self.posted.replace(waiting)..waiting {
             let this = Rc::clone(&self);
             work.push(Header::at(self.origin), || {
-                Rc::clone(&this.callback).take_turn(this.origin, move |callback| {
+                Rc::clone(&this.callback).take_turn(move |callback| {
                     this.posted.set(this.posted.get() - 1);
                     if let Ok(value) = this.values.try_recv() {
                         callback.borrow_mut()(value);

@@ -16,15 +16,18 @@ pub(super) struct Exclusive<T> {
     pub(super) value: RefCell<T>,
     /// A turn is on the stack, or the next one is at the front of the queue.
     taken: Cell<bool>,
-    waiting: RefCell<VecDeque<(Origin, Contained<Job<T>>)>>,
+    waiting: RefCell<VecDeque<Contained<Job<T>>>>,
+    /// Where the value was made. Jobs that had to wait run under it.
+    origin: Origin,
 }
 
 impl<T: 'static> Exclusive<T> {
-    pub(super) fn new(value: T) -> Rc<Self> {
+    pub(super) fn new(origin: Origin, value: T) -> Rc<Self> {
         Rc::new(Self {
             value: RefCell::new(value),
             taken: Cell::new(false),
             waiting: RefCell::default(),
+            origin,
         })
     }
 
@@ -41,13 +44,9 @@ impl<T: 'static> Exclusive<T> {
 
     /// Runs `job` now or, if a nested run brought it here during another, after that one.
     #[inline]
-    pub(super) fn take_turn(
-        self: Rc<Self>,
-        origin: Origin,
-        job: impl FnOnce(&RefCell<T>) + 'static,
-    ) {
+    pub(super) fn take_turn(self: Rc<Self>, job: impl FnOnce(&RefCell<T>) + 'static) {
         if self.taken.replace(true) {
-            self.waiting.borrow_mut().push_back((origin, Contained::new(origin, Box::new(job))));
+            self.waiting.borrow_mut().push_back(Contained::new(self.origin, Box::new(job)));
         } else {
             job(&Turn(self).0.value);
         }
@@ -55,12 +54,12 @@ impl<T: 'static> Exclusive<T> {
 
     /// Each waiting job is a task of its own, so that a quit or a slice's end can come between two.
     #[cold]
-    fn pass_turn(self: Rc<Self>, origin: Origin) {
+    fn pass_turn(self: Rc<Self>) {
         let Some(core) = Core::current() else { return };
-        core.work.borrow_mut().resume(Header::at(origin), move || {
+        core.work.borrow_mut().resume(Header::at(self.origin), move || {
             let turn = Turn(self);
             let next = turn.0.waiting.borrow_mut().pop_front();
-            if let Some((_, job)) = next {
+            if let Some(job) = next {
                 job.into_inner()(&turn.0.value);
             }
         });
@@ -73,10 +72,10 @@ struct Turn<T: 'static>(Rc<Exclusive<T>>);
 impl<T> Drop for Turn<T> {
     #[inline]
     fn drop(&mut self) {
-        let next = self.0.waiting.borrow().front().map(|(origin, _)| *origin);
-        match next {
-            Some(origin) => Rc::clone(&self.0).pass_turn(origin),
-            None => self.0.taken.set(false),
+        if self.0.waiting.borrow().is_empty() {
+            self.0.taken.set(false);
+        } else {
+            Rc::clone(&self.0).pass_turn();
         }
     }
 }

@@ -1,7 +1,9 @@
 //! Post and reply: the task runs there, and its result reaches a reply here.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
+use std::rc::Rc;
 
 use super::TaskError;
 use super::store::Store;
@@ -96,11 +98,13 @@ where
     F: FnOnce() -> T + Send + 'static,
     R: FnOnce(Result<T, TaskError>) + 'static,
 {
-    let store = Store::of(&home.core).filter(|_| !home.core.incoming.is_closed());
-    let key = store.ok_or(PostError::Closed)?.insert(task.header.origin, reply);
+    let store = Replies::of(&home.core)
+        .filter(|_| !home.core.incoming.is_closed())
+        .ok_or(PostError::Closed)?;
+    let key = store.replies.insert(task.header.origin, reply);
     let header = Header::at(task.header.origin).with_priority(task.header.priority());
     let ticket = ReturnTicket::<T, R> {
-        home: home.task_runner(),
+        home: store.runner(home),
         header: header.with(Flag::Essential),
         key,
         outcome: Err(TaskError::Dropped),
@@ -109,11 +113,41 @@ where
     Ok((task.map(|task| move || ticket.run(task)), key))
 }
 
+/// One loop's waiting replies of one type.
+struct Replies<R> {
+    replies: Store<R>,
+    /// Cloned in batches. One at a time, the count's cache line would follow every ticket to the
+    /// worker and back, which doubles the cost of a reply.
+    runners: RefCell<Vec<TaskRunner>>,
+}
+
+impl<R> Default for Replies<R> {
+    fn default() -> Self {
+        Self { replies: Store::default(), runners: RefCell::default() }
+    }
+}
+
+impl<R: 'static> Replies<R> {
+    #[inline]
+    fn of(core: &Core) -> Option<Rc<Self>> {
+        core.values.get()
+    }
+
+    #[inline]
+    fn runner(&self, home: &LocalRunner) -> TaskRunner {
+        let mut runners = self.runners.borrow_mut();
+        runners.pop().unwrap_or_else(|| {
+            runners.resize_with(32, || home.task_runner());
+            home.task_runner()
+        })
+    }
+}
+
 /// Finds a reply of type `R`, and drops it if `remove`.
 fn look_up<R: 'static>(core: &Core, key: Key, remove: bool) -> bool {
-    Store::<R>::of(core).is_some_and(|store| match remove {
-        true => store.remove(key).is_some(),
-        false => store.with(key, |_| ()).is_some(),
+    Replies::<R>::of(core).is_some_and(|store| match remove {
+        true => store.replies.remove(key).is_some(),
+        false => store.replies.with(key, |_| ()).is_some(),
     })
 }
 
@@ -146,7 +180,9 @@ impl<T: Send + 'static, R: FnOnce(Result<T, TaskError>) + 'static> Drop for Retu
         let (key, outcome) =
             (self.key, std::mem::replace(&mut self.outcome, Err(TaskError::Dropped)));
         let call_reply = move || {
-            if let Some(reply) = Store::<R>::current().and_then(|store| store.remove(key)) {
+            if let Some(reply) =
+                Core::current().and_then(|core| Replies::<R>::of(&core)?.replies.remove(key))
+            {
                 reply(outcome);
             }
         };

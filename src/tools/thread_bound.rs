@@ -65,9 +65,9 @@ impl<T> ThreadBound<T> {
         runner.post_task(move || {
             let (Some(keys), Some(store)) = (keys(), Store::current()) else { return };
             // In place before `build` runs, in case that opens a nested run in which calls arrive.
-            let bound = Exclusive::<Option<T>>::new(None);
+            let bound = Exclusive::<Option<T>>::new(origin, None);
             keys.0.borrow_mut().insert(id, store.insert(origin, Rc::clone(&bound)));
-            bound.take_turn(origin, |value| drop(value.replace(Some(build()))));
+            bound.take_turn(|value| drop(value.replace(Some(build()))));
         })?;
         Ok(Self { runner: runner.clone(), id, value: PhantomData })
     }
@@ -108,8 +108,8 @@ impl<T> ThreadBound<T> {
         &self,
         turn: impl FnOnce(&RefCell<Option<T>>) + Send + 'static,
     ) -> Result<(), PostError> {
-        let (id, origin) = (self.id, Location::caller());
-        self.runner.post_task(move || find(id).map_or((), |bound| bound.take_turn(origin, turn)))
+        let id = self.id;
+        self.runner.post_task(move || find(id).map_or((), |bound| bound.take_turn(turn)))
     }
 }
 

@@ -8,6 +8,7 @@
 //! waker:  post the poll ──▶ refused ──▶ leave it as an orphan
 //! ```
 
+use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::task::{Context, Poll, Waker};
@@ -60,6 +61,11 @@ impl Drop for NextPoll {
     }
 }
 
+thread_local! {
+/// How many of the waiting futures are on the stack. One that destroys its own loop is no orphan.
+static BEING_POLLED: Cell<usize> = const { Cell::new(0) };
+}
+
 /// The wakers of one loop's futures that have returned `Pending`.
 struct Waiting {
     wakers: Store<Waker>,
@@ -74,7 +80,7 @@ impl Default for Waiting {
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        let mut missing = self.wakers.take_all().map(Waker::wake).count();
+        let mut missing = self.wakers.take_all().map(Waker::wake).count() - BEING_POLLED.take();
         let mut ours = Vec::new();
         let mut orphans = ORPHANS.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
@@ -101,8 +107,7 @@ pin_project! {
 
     impl<F> PinnedDrop for Supervised<F> {
         fn drop(this: Pin<&mut Self>) {
-            let waiting = this.waker.and_then(|_| Core::current()?.values.get::<Waiting>());
-            this.finish(waiting.as_deref());
+            this.finish();
         }
     }
 }
@@ -114,9 +119,11 @@ impl<F> Supervised<F> {
     }
 
     #[inline]
-    fn finish(self: Pin<&mut Self>, waiting: Option<&Waiting>) {
+    fn finish(self: Pin<&mut Self>) {
         let mut this = self.project();
-        if let Some((key, waiting)) = this.waker.take().zip(waiting) {
+        if let Some(key) = this.waker.take()
+            && let Some(waiting) = Core::current().and_then(|core| core.values.get::<Waiting>())
+        {
             waiting.wakers.remove(key);
         }
         if this.future.is_some() {
@@ -131,11 +138,13 @@ impl<F: Future> Future for Supervised<F> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let core = Core::expect_current();
-        // Held across the poll, so that a future that destroys its own loop is not waited for.
-        let waiting = self.waker.and_then(|_| core.values.get::<Waiting>());
+        let is_waiting = usize::from(self.waker.is_some());
         let this = self.as_mut().project();
         let future = this.future.as_pin_mut().expect("a finished future is not polled");
-        let result = match core.catch(this.origin, || future.poll(context)) {
+        BEING_POLLED.set(BEING_POLLED.get() + is_waiting);
+        let polled = core.catch(this.origin, || future.poll(context));
+        BEING_POLLED.set(BEING_POLLED.get().saturating_sub(is_waiting));
+        let result = match polled {
             Some(Poll::Ready(output)) => Ok(output),
             None => Err(TaskError::Panicked),
             Some(Poll::Pending) if core.values.are_dropped() => Err(TaskError::Dropped),
@@ -148,8 +157,12 @@ impl<F: Future> Future for Supervised<F> {
                 return Poll::Pending;
             }
         };
+        if core.values.are_dropped() {
+            // Its key must not be used in a later loop of this thread.
+            *this.waker = None;
+        }
         let origin = self.origin;
-        self.finish(waiting.as_deref());
+        self.finish();
         Poll::Ready(Contained::new(origin, result))
     }
 }

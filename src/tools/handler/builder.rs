@@ -66,9 +66,9 @@ impl<'a, M: Send> MessageBuilder<'a, M> {
     #[track_caller]
     pub fn send(self) -> Result<(), PostError> {
         let Shared { mailbox, runner, recipient, .. } = &*self.handler.shared;
-        let origin = self.envelope.header.origin;
+
         mailbox.file(runner, self.envelope, self.message, |address| {
-            delivery::<M>(*recipient, origin, address)
+            delivery::<M, _>(*recipient, move |mailbox| mailbox.take_filed(address))
         })
     }
 }

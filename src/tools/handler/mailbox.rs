@@ -17,15 +17,6 @@ use crate::table::{Key, Table};
 use crate::task::{Flag, Header, Meter, Pool};
 use crate::{PostError, TaskRunner};
 
-/// How a task finds its message.
-#[derive(Clone, Copy)]
-pub(super) enum Address {
-    /// The oldest plain message.
-    Next,
-    Filed(Key),
-    Nowhere,
-}
-
 /// The options of a message.
 #[derive(Clone, Copy)]
 pub(super) struct Envelope {
@@ -133,7 +124,7 @@ impl<M> Mailbox<M> {
         runner: &TaskRunner,
         envelope: Envelope,
         message: M,
-        delivery: impl FnOnce(Address) -> F,
+        delivery: impl FnOnce(Key) -> F,
     ) -> Result<(), PostError> {
         Predicate::forbid();
         let mut cabinet = self.cabinet.lock();
@@ -150,7 +141,7 @@ impl<M> Mailbox<M> {
         cabinet.generation += 1;
         let generation = cabinet.generation;
         let address = cabinet.filed.insert(generation, Filed { message, envelope, task: None });
-        let (task, signal) = match post(runner, envelope, delivery(Address::Filed(address))) {
+        let (task, signal) = match post(runner, envelope, delivery(address)) {
             Ok(posted) => posted,
             Err(error) => {
                 let _refused = cabinet.filed.remove(address);
@@ -171,19 +162,13 @@ impl<M> Mailbox<M> {
     }
 
     /// `None` if the message was removed.
-    #[inline]
-    pub(super) fn take(&self, address: Address) -> Option<M> {
-        match address {
-            Address::Next => self.take_next(),
-            Address::Filed(address) => {
-                self.cabinet.lock().remove(address).map(|filed| filed.message)
-            }
-            Address::Nowhere => None,
-        }
+    pub(super) fn take_filed(&self, address: Key) -> Option<M> {
+        self.cabinet.lock().remove(address).map(|filed| filed.message)
     }
 
+    /// Takes the oldest plain message, or the gap that it left.
     #[inline]
-    fn take_next(&self) -> Option<M> {
+    pub(super) fn take_next(&self) -> Option<M> {
         let mut tray = self.taken.lock();
         if tray.messages.is_empty() {
             mem::swap(&mut *tray, &mut *self.incoming.lock());

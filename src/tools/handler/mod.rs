@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 pub use self::builder::MessageBuilder;
-use self::mailbox::{Address, Mailbox};
+use self::mailbox::Mailbox;
 use super::exclusive::Exclusive;
 use super::store::{Store, contain};
 use crate::table::Key;
@@ -71,7 +71,7 @@ impl LocalRunner {
         callback: impl FnMut(M, &Handler<M>) + 'static,
     ) -> Handler<M> {
         let origin = Location::caller();
-        let recipient = Exclusive::new(None);
+        let recipient = Exclusive::new(origin, None);
         let key = Store::of(&self.core).unwrap_or_default().insert(origin, Rc::clone(&recipient));
         let shared = Arc::new(Shared {
             mailbox: Mailbox::new(&self.core.incoming.pool),
@@ -94,13 +94,7 @@ impl<M: Send> Handler<M> {
     #[track_caller]
     pub fn send(&self, message: M) -> Result<(), PostError> {
         let Shared { mailbox, runner, recipient, .. } = &*self.shared;
-        let header = Header::here();
-        mailbox.push(
-            runner,
-            header,
-            message,
-            delivery::<M>(*recipient, header.origin, Address::Next),
-        )
+        mailbox.push(runner, Header::here(), message, delivery(*recipient, Mailbox::<M>::take_next))
     }
 
     /// Sends `message`, to be delivered once `delay` has passed.
@@ -161,7 +155,7 @@ impl<M: Send> Clone for Handler<M> {
 impl<M: Send> Drop for Handler<M> {
     fn drop(&mut self) {
         if self.is_counted && self.shared.handles.fetch_sub(1, Ordering::Release) == 1 {
-            let check = delivery::<M>(self.shared.recipient, Location::caller(), Address::Nowhere);
+            let check = delivery::<M, _>(self.shared.recipient, |_| None);
             // A closed loop drops the callback by itself.
             let _ = self.shared.runner.task(check).with(Flag::Essential).post();
         }
@@ -183,28 +177,35 @@ struct Recipient<M: Send + 'static> {
     callback: Box<Callback<M>>,
 }
 
-/// The task that delivers the message at `address`, and releases a recipient that is done.
+/// The task that delivers the message that `take` finds, and releases a recipient that is done.
 #[inline]
-fn delivery<M: Send + 'static>(
-    key: Key,
-    origin: Origin,
-    address: Address,
-) -> impl FnOnce() + Send + use<M> {
+fn delivery<M: Send + 'static, F>(key: Key, take: F) -> impl FnOnce() + Send + use<M, F>
+where
+    F: FnOnce(&Mailbox<M>) -> Option<M> + Send + 'static,
+{
     move || {
         let Some(recipient) = Exclusive::<Option<Recipient<M>>>::find(key) else { return };
-        recipient.take_turn(origin, move |recipient| {
+        recipient.take_turn(move |recipient| {
             let Some(Recipient { handler, callback, .. }) = &mut *recipient.borrow_mut() else {
                 return;
             };
-            if let Some(message) = handler.shared.mailbox.take(address) {
-                contain(origin, || callback(message, handler));
-            }
-            if handler.shared.handles.load(Ordering::Acquire) == 0
-                && handler.shared.mailbox.is_empty()
-            {
-                Exclusive::<Option<Recipient<M>>>::release(key);
+            let _release = ReleaseIfDone(&handler.shared);
+            if let Some(message) = take(&handler.shared.mailbox) {
+                callback(message, handler);
             }
         });
+    }
+}
+
+/// Checks even if the callback panics.
+struct ReleaseIfDone<'a, M: Send + 'static>(&'a Shared<M>);
+
+impl<M: Send> Drop for ReleaseIfDone<'_, M> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.handles.load(Ordering::Acquire) == 0 && self.0.mailbox.is_empty() {
+            Exclusive::<Option<Recipient<M>>>::release(self.0.recipient);
+        }
     }
 }
 
