@@ -6,6 +6,8 @@ use std::panic::{self, Location};
 use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
+use crate::diagnostics::TaskBacktrace;
+
 /// Why a loop refused a task. The task was dropped on the poster's thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PostError {
@@ -62,7 +64,7 @@ impl Error for RunError {}
 
 /// A panic that a loop caught in a task, in its destructor or in another callback.
 pub struct TaskPanic {
-    origin: &'static Location<'static>,
+    backtrace: TaskBacktrace,
     message: String,
     /// The mutex only makes the error `Sync`.
     payload: Mutex<Box<dyn Any + Send>>,
@@ -73,12 +75,17 @@ impl TaskPanic {
         let text = payload.downcast_ref::<&str>().copied();
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
         let message = text.unwrap_or("a value that is not text").to_owned();
-        Self { origin, message, payload: Mutex::new(payload) }
+        Self { backtrace: TaskBacktrace::of_panic(origin), message, payload: Mutex::new(payload) }
     }
 
     /// Where the task was posted, or the callback registered.
     pub fn origin(&self) -> &'static Location<'static> {
-        self.origin
+        self.backtrace.origin()
+    }
+
+    /// The origin, with the task's ancestors if its loop records [them](crate::LoopOptions::task_backtraces).
+    pub fn backtrace(&self) -> TaskBacktrace {
+        self.backtrace
     }
 
     /// The panic's message.
@@ -107,7 +114,7 @@ impl fmt::Debug for TaskPanic {
 
 impl fmt::Display for TaskPanic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the task posted at {} panicked: {}", self.origin, self.message)
+        write!(f, "a task panicked with {:?}, {}", self.message, self.backtrace)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Threads that own their state and post tasks to each other.
 
+mod diagnostics;
 mod error;
 mod message_loop;
 mod pump;
@@ -15,6 +16,7 @@ mod thread;
 mod time;
 mod tools;
 
+pub use diagnostics::{Hang, SiteStatistics, SlowTask, Statistics, TaskBacktrace, Watchdog};
 pub use error::{PostError, RunError, TaskPanic};
 pub use message_loop::MessageLoop;
 pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};

@@ -9,8 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_utils::CachePadded;
 
 use super::attention::{Attention, News, Signal};
+use super::rarely;
 use super::slots::{Slot, Slots};
 use crate::PostError;
+use crate::diagnostics::Probes;
 use crate::pump::PumpWaker;
 use crate::sync::{AtomicBool, Lock};
 use crate::table::Key;
@@ -142,10 +144,16 @@ pub(crate) struct IncomingQueue {
     closed: AtomicBool,
     pub(crate) pool: Arc<Pool>,
     pub(crate) clock: Clock,
+    pub(super) probes: Probes,
 }
 
 impl IncomingQueue {
-    pub(crate) fn new(waker: PumpWaker, clock: Clock, backlog_limit: usize) -> Self {
+    pub(crate) fn new(
+        waker: PumpWaker,
+        clock: Clock,
+        backlog_limit: usize,
+        probes: Probes,
+    ) -> Self {
         let pool = Pool::new(backlog_limit);
         let posts = Posts {
             shutdown: None,
@@ -164,6 +172,7 @@ impl IncomingQueue {
             closed: AtomicBool::new(false),
             pool,
             clock,
+            probes,
         }
     }
 
@@ -184,6 +193,18 @@ impl IncomingQueue {
     where
         F: FnOnce() + Send + 'static,
     {
+        if self.probes.are_on() {
+            return rarely(|| self.push_as_is(header, self.probes.attach(header, None, task)));
+        }
+        self.push_as_is(header, task)
+    }
+
+    #[inline(always)]
+    fn push_as_is(
+        &self,
+        header: Header,
+        task: impl FnOnce() + Send + 'static,
+    ) -> Result<Signal<'_>, PostError> {
         let mut posts = self.posts.lock();
         self.admit(header, posts.shutdown.is_some())?;
         let header = header.in_epoch(posts.epoch);
@@ -198,6 +219,22 @@ impl IncomingQueue {
     /// Queues a task that is delayed, or cancelable, or both.
     #[inline(always)]
     pub(crate) fn push_in_slot(
+        &self,
+        header: Header,
+        deadline: Option<Time>,
+        task: impl FnOnce() + Send + 'static,
+    ) -> Result<(Key, Option<Signal<'_>>), PostError> {
+        if self.probes.are_on() {
+            let due = deadline.map(|time| (&self.clock, time));
+            return rarely(|| {
+                self.push_in_slot_as_is(header, deadline, self.probes.attach(header, due, task))
+            });
+        }
+        self.push_in_slot_as_is(header, deadline, task)
+    }
+
+    #[inline(always)]
+    fn push_in_slot_as_is(
         &self,
         header: Header,
         deadline: Option<Time>,

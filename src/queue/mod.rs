@@ -16,3 +16,10 @@ pub(crate) use incoming::{IncomingQueue, Shutdown};
 pub(crate) use lane::Next;
 pub use pending::{PendingTask, PendingTasks, WaitReason};
 pub(crate) use work::{NO_LIMIT, WorkQueue};
+
+/// Keeps a path that is off by default out of the code that every post inlines.
+#[cold]
+#[inline(never)]
+fn rarely<R>(path: impl FnOnce() -> R) -> R {
+    path()
+}

@@ -9,6 +9,7 @@ use super::attention::News;
 use super::incoming::{Control, Cut, IncomingQueue, Lines, Shutdown};
 use super::lane::{Lane, Next, Place, Queue, Rules, Verdict};
 use super::pending::{PendingTask, PendingTasks, WaitReason};
+use super::rarely;
 use super::slots::{Slot, Slots};
 use crate::PostError;
 use crate::sync::{AtomicU64, real_now};
@@ -89,7 +90,20 @@ impl WorkQueue {
 
     #[inline]
     pub(crate) fn push(&mut self, header: Header, task: impl FnOnce() + 'static) {
-        let header = header.in_epoch(self.epoch);
+        self.push_in_epoch(header, self.epoch, task);
+    }
+
+    #[inline(always)]
+    fn push_in_epoch(&mut self, header: Header, epoch: Epoch, task: impl FnOnce() + 'static) {
+        let (header, probes) = (header.in_epoch(epoch), self.incoming.probes);
+        if probes.are_on() {
+            return rarely(|| self.push_as_is(header, probes.attach(header, None, task)));
+        }
+        self.push_as_is(header, task);
+    }
+
+    #[inline(always)]
+    fn push_as_is(&mut self, header: Header, task: impl FnOnce() + 'static) {
         if header.is(Flag::Front) {
             self.lane(header).push_front(Slot { header, closure: Closure::new(task) });
         } else {
@@ -99,7 +113,7 @@ impl WorkQueue {
 
     /// Puts work that has already had its turn back at the front. No limit or cut applies to it.
     pub(crate) fn resume(&mut self, header: Header, task: impl FnOnce() + 'static) {
-        self.lane(header).push_front(Slot { header, closure: Closure::new(task) });
+        self.push_in_epoch(header.with(Flag::Front), 0, task);
     }
 
     /// Queues a task that is delayed, or cancelable, or both. Also returns whether a sleeping
@@ -111,7 +125,15 @@ impl WorkQueue {
         deadline: Option<Time>,
         task: impl FnOnce() + 'static,
     ) -> (Key, bool) {
-        let key = self.slots.insert(self.incoming.sequence.next_local(), header, deadline, task);
+        let (sequence, probes) = (self.incoming.sequence.next_local(), self.incoming.probes);
+        let key = if probes.are_on() {
+            let due = deadline.map(|time| (&self.incoming.clock, time));
+            rarely(|| {
+                self.slots.insert(sequence, header, deadline, probes.attach(header, due, task))
+            })
+        } else {
+            self.slots.insert(sequence, header, deadline, task)
+        };
         let Some(time) = deadline else {
             let header = header.in_epoch(self.epoch);
             self.lane(header)[Queue::Line].push_ticket(header, Ticket::Local(key));

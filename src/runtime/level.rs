@@ -98,7 +98,10 @@ impl Core {
                 self.enter(Level { in_callback: true, tasks_allowed_to, in_wait: false, nesting });
             self.notify(|observer| observer.nesting_began());
             let _nesting = Nesting(self);
-            inner()
+            match &self.monitor {
+                Some(monitor) => monitor.nest(inner),
+                None => inner(),
+            }
         };
         self.pay_wake();
         result
@@ -120,7 +123,7 @@ impl Core {
         }
         self.was_busy.set(true);
         let level = self.enter_callback();
-        self.observe(origin, callback);
+        self.observe_callback(origin, callback);
         drop(level);
         if self.observers.want_idle() {
             self.owes_wake.set(true);

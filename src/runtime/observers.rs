@@ -178,6 +178,14 @@ impl Core {
         }
     }
 
+    /// The same for code that was never posted, and so carries no probe.
+    pub(super) fn observe_callback(&self, origin: Origin, callback: impl FnOnce()) {
+        self.observe(origin, || match &self.monitor {
+            Some(monitor) => monitor.run_callback(origin, callback),
+            None => callback(),
+        });
+    }
+
     /// Runs the idle handlers if the loop has just gone from busy to idle, and says whether it did.
     #[inline]
     pub(super) fn run_idle_handlers(&self) -> bool {
@@ -187,7 +195,7 @@ impl Core {
         }
         let _level = self.enter_callback();
         for (id, origin, handler) in self.observers.of_idle.walk(self.observers.next_id.get()) {
-            self.observe(origin, move || {
+            self.observe_callback(origin, move || {
                 // One that is on the stack is not re-entered.
                 if handler.try_borrow_mut().is_ok_and(|mut handler| !handler()) {
                     self.observers.of_idle.remove(id);

@@ -1,8 +1,10 @@
 //! The settings of one loop.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::mock::MockTime;
+use crate::diagnostics::{SlowTask, SlowTasks, Statistics, Tools, Watchdog};
 
 /// Settings for [`MessageLoop::with_options`](crate::MessageLoop::with_options) and
 /// [`ThreadBuilder::options`](crate::ThreadBuilder::options).
@@ -19,13 +21,14 @@ use super::mock::MockTime;
 pub struct LoopOptions {
     pub(crate) backlog_limit: usize,
     pub(crate) spin: bool,
+    pub(crate) tools: Tools,
     pub(crate) mock: Option<Arc<MockTime>>,
 }
 
 impl LoopOptions {
     /// The defaults.
     pub fn new() -> Self {
-        Self { backlog_limit: 1 << 30, spin: true, mock: None }
+        Self { backlog_limit: 1 << 30, spin: true, tools: Tools::default(), mock: None }
     }
 
     /// How many bytes of waiting tasks make a post fail with
@@ -44,6 +47,53 @@ impl LoopOptions {
     /// loops up to a hundred times faster.
     pub fn spin(mut self, spin: bool) -> Self {
         self.spin = spin;
+        self
+    }
+
+    /// Runs each task and callback in a `tracing` span named `task`, at the info level.
+    ///
+    /// Its fields are `origin`, `thread`, `priority` and `queued_us`. It has no parent, and follows
+    /// from the span in which the task was posted.
+    pub fn task_spans(mut self) -> Self {
+        self.tools.spans = true;
+        self
+    }
+
+    /// Gives each task a [`TaskBacktrace`](crate::TaskBacktrace), which panics and reports show.
+    pub fn task_backtraces(mut self) -> Self {
+        self.tools.backtraces = true;
+        self
+    }
+
+    /// Counts and times the loop's tasks and callbacks in `statistics`.
+    pub fn statistics(mut self, statistics: &Statistics) -> Self {
+        self.tools.statistics = Some(statistics.clone());
+        self
+    }
+
+    /// Calls `report`, on the loop's thread, after each task that started more than `late_start`
+    /// after it was posted or fell due, or that ran for more than `long_run`.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use message_loop::LoopOptions;
+    ///
+    /// let frame = Duration::from_millis(16);
+    /// let options = LoopOptions::new().slow_tasks(Duration::MAX, frame, |slow| eprintln!("{slow}"));
+    /// ```
+    pub fn slow_tasks(
+        mut self,
+        late_start: Duration,
+        long_run: Duration,
+        report: impl Fn(&SlowTask) + Send + Sync + 'static,
+    ) -> Self {
+        self.tools.slow_tasks = Some(SlowTasks { late_start, long_run, report: Arc::new(report) });
+        self
+    }
+
+    /// Has `watchdog` watch the loop for stuck tasks.
+    pub fn watchdog(mut self, watchdog: &Watchdog) -> Self {
+        self.tools.watchdog = Some(Arc::clone(&watchdog.watch));
         self
     }
 }

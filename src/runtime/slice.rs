@@ -59,6 +59,9 @@ impl Core {
         nested: bool,
         limit: &AtomicU64,
     ) -> Option<SliceEnd> {
+        if let Some(monitor) = &self.monitor {
+            monitor.note_gap();
+        }
         let mut origin = Location::caller();
         let tasks = AssertUnwindSafe(|| {
             for _ in 0..count {

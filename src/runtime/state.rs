@@ -12,6 +12,7 @@ use super::mock::MockTime;
 use super::observers::Observers;
 use super::rest::Spinner;
 use super::values::Values;
+use crate::diagnostics::Monitor;
 use crate::pump::{Driver, Pump};
 use crate::queue::{IncomingQueue, NO_LIMIT, Shutdown, WorkQueue};
 use crate::sync::{self, AtomicU64};
@@ -38,6 +39,7 @@ pub(crate) struct Core {
     pub(super) was_busy: Cell<bool>,
     pub(super) spinner: Spinner,
     pub(super) mock: Option<Arc<MockTime>>,
+    pub(super) monitor: Option<Rc<Monitor>>,
     /// The first panic that nobody has collected.
     panic: RefCell<Option<TaskPanic>>,
     /// There is one, and the outermost level must hand it on.
@@ -55,7 +57,12 @@ impl Core {
             "this thread already has a MessageLoop: use LocalRunner::current(), or drop it first"
         );
         let clock = options.mock.as_ref().map_or_else(Clock::real, |mock| mock.clock.clone());
-        let incoming = Arc::new(IncomingQueue::new(pump.waker(), clock, options.backlog_limit));
+        let incoming = Arc::new(IncomingQueue::new(
+            pump.waker(),
+            clock,
+            options.backlog_limit,
+            options.tools.probes(),
+        ));
         if let Some(mock) = &options.mock {
             mock.loops().push(Arc::downgrade(&incoming));
         }
@@ -70,6 +77,7 @@ impl Core {
             was_busy: Cell::new(false),
             spinner: Spinner::new(options.spin),
             mock: options.mock,
+            monitor: Monitor::bind(options.tools),
             panic: RefCell::new(None),
             panic_is_due: Cell::new(false),
             runs_past_panics: Cell::new(false),
@@ -109,7 +117,7 @@ impl Core {
 
     #[cold]
     pub(crate) fn keep_panic(&self, panic: TaskPanic) {
-        tracing::error!(origin = %panic.origin(), panic = panic.message(), "a task panicked");
+        tracing::error!(origin = %panic.origin(), "{panic}");
         self.panic_is_due.set(!self.runs_past_panics.get());
         if self.panic.borrow().is_none() {
             self.panic.replace(Some(panic));
@@ -176,6 +184,7 @@ impl Core {
         if let Some(mock) = &self.mock {
             mock.leave(&self.incoming);
         }
+        Monitor::unbind();
         CURRENT.with(|current| current.take());
     }
 }

@@ -1,0 +1,216 @@
+//! Naming a task that is stuck, from another thread.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+use std::{fmt, io, mem};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::TaskBacktrace;
+use crate::sync::Lock;
+
+/// A thread that reports each task that is still running after a threshold, once.
+///
+/// It watches the loops that it is given to with
+/// [`LoopOptions::watchdog`](crate::LoopOptions::watchdog), until it is dropped. A loop that is
+/// idle, or waits in a nested run, is not stuck. While all are idle, the watchdog sleeps too.
+///
+/// ```
+/// use std::time::Duration;
+/// use message_loop::{LoopOptions, Thread, Watchdog};
+///
+/// let watchdog = Watchdog::spawn(Duration::from_secs(2), |hang| eprintln!("{hang}"))?;
+/// let ui = Thread::builder("ui").options(LoopOptions::new().watchdog(&watchdog)).spawn()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "dropping it stops the watching"]
+pub struct Watchdog {
+    pub(crate) watch: Arc<Watch>,
+    thread: Option<JoinHandle<()>>,
+}
+
+/// A task that a [`Watchdog`] found stuck.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Hang {
+    /// The name of its loop's thread.
+    pub thread: String,
+    /// Where it was posted, with its ancestors if backtraces are on.
+    pub backtrace: TaskBacktrace,
+    /// How long it has been running.
+    pub running: Duration,
+}
+
+impl fmt::Display for Hang {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { thread, backtrace, running } = self;
+        write!(f, "{thread:?} has been stuck for {running:.1?} in a task {backtrace}")
+    }
+}
+
+impl Watchdog {
+    /// Starts the thread, on which `report` is called. The threshold is in real time.
+    ///
+    /// # Errors
+    /// If `threshold` is zero, or the system cannot start a thread.
+    pub fn spawn(
+        threshold: Duration,
+        report: impl FnMut(&Hang) + Send + 'static,
+    ) -> io::Result<Self> {
+        if threshold.is_zero() {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "a watchdog needs a threshold above zero",
+            ));
+        }
+        let (nudge, nudges) = crossbeam_channel::bounded(1);
+        let watch = Arc::new(Watch {
+            loops: Mutex::default(),
+            asleep: false.into(),
+            ended: false.into(),
+            nudge,
+        });
+        let shared = Arc::clone(&watch);
+        let thread = thread::Builder::new().name("watchdog".into());
+        Ok(Self {
+            watch,
+            thread: Some(thread.spawn(move || shared.patrol(threshold, &nudges, report))?),
+        })
+    }
+}
+
+impl Drop for Watchdog {
+    fn drop(&mut self) {
+        self.watch.ended.store(true, SeqCst);
+        let _ = self.watch.nudge.try_send(());
+        let thread =
+            self.thread.take().filter(|thread| thread.thread().id() != thread::current().id());
+        drop(thread.map(JoinHandle::join));
+    }
+}
+
+/// What the watchdog shares with its loops.
+#[derive(Debug)]
+pub(crate) struct Watch {
+    loops: Mutex<Vec<Weak<Watched>>>,
+    /// It sleeps with no timeout, so the next task to start must nudge it.
+    asleep: AtomicBool,
+    ended: AtomicBool,
+    nudge: Sender<()>,
+}
+
+struct Watched {
+    thread: String,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    running: Option<Running>,
+    /// A task has started since the watchdog last looked.
+    stirred: bool,
+}
+
+struct Running {
+    backtrace: TaskBacktrace,
+    since: Instant,
+    reported: bool,
+}
+
+impl Watch {
+    fn patrol(&self, threshold: Duration, nudges: &Receiver<()>, mut report: impl FnMut(&Hang)) {
+        let mut was_calm = false;
+        while !self.ended.load(SeqCst) {
+            // Set before the look, so that a task is either seen or sees it.
+            self.asleep.store(was_calm, SeqCst);
+            let (hangs, next_look) = self.look(threshold);
+            for hang in &hangs {
+                let _ = panic::catch_unwind(AssertUnwindSafe(|| report(hang)));
+            }
+            match next_look {
+                Some(delay) => _ = nudges.recv_timeout(delay),
+                None if was_calm => _ = nudges.recv(),
+                None => {}
+            }
+            was_calm = next_look.is_none() && !was_calm;
+        }
+    }
+
+    /// Finds the new hangs, and how soon there can be another. `None` if nothing is going on.
+    fn look(&self, threshold: Duration) -> (Vec<Hang>, Option<Duration>) {
+        let (mut hangs, mut next_look) = (Vec::new(), None);
+        let mut look_within =
+            |delay: Duration| next_look = Some(delay.min(next_look.unwrap_or(delay)));
+        let mut loops = self.loops.lock().unwrap_or_else(PoisonError::into_inner);
+        loops.retain(|watched| watched.strong_count() > 0);
+        for watched in loops.iter().filter_map(Weak::upgrade) {
+            let mut state = watched.state.lock();
+            if mem::take(&mut state.stirred) {
+                look_within(threshold);
+            }
+            let Some(task) = state.running.as_mut().filter(|task| !task.reported) else { continue };
+            let running = task.since.elapsed();
+            task.reported = running >= threshold;
+            if task.reported {
+                hangs.push(Hang {
+                    thread: watched.thread.clone(),
+                    backtrace: task.backtrace,
+                    running,
+                });
+            } else {
+                look_within(threshold - running);
+            }
+        }
+        (hangs, next_look)
+    }
+}
+
+/// One loop's end of the watch.
+pub(super) struct Pulse {
+    watch: Arc<Watch>,
+    watched: Arc<Watched>,
+}
+
+impl Pulse {
+    pub(super) fn new(watch: Arc<Watch>, thread: &str) -> Self {
+        let watched = Arc::new(Watched { thread: thread.to_owned(), state: Lock::default() });
+        watch.loops.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&watched));
+        Self { watch, watched }
+    }
+
+    pub(super) fn begin_task(&self, backtrace: TaskBacktrace, since: Instant) -> Beat<'_> {
+        Beat { pulse: self, outer: self.show(Some(Running { backtrace, since, reported: false })) }
+    }
+
+    pub(super) fn pause(&self) -> Beat<'_> {
+        Beat { pulse: self, outer: self.show(None) }
+    }
+
+    fn show(&self, running: Option<Running>) -> Option<Running> {
+        let starts = running.is_some();
+        let mut state = self.watched.state.lock();
+        state.stirred |= starts;
+        let outer = mem::replace(&mut state.running, running);
+        drop(state);
+        if starts && self.watch.asleep.load(SeqCst) && self.watch.asleep.swap(false, SeqCst) {
+            let _ = self.watch.nudge.try_send(());
+        }
+        outer
+    }
+}
+
+/// Shows the enclosing task again when dropped, with its time starting anew.
+pub(super) struct Beat<'a> {
+    pulse: &'a Pulse,
+    outer: Option<Running>,
+}
+
+impl Drop for Beat<'_> {
+    fn drop(&mut self) {
+        self.pulse.show(self.outer.take().map(|outer| Running { since: Instant::now(), ..outer }));
+    }
+}
