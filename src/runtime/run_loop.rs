@@ -210,12 +210,13 @@ impl Run<'_> {
     fn until_done(&mut self, is_done: &mut dyn FnMut() -> bool) -> Result<(), RunError> {
         loop {
             self.until_quit()?;
+            // First, because `is_done` may open a nested run in which the next quit comes.
+            self.quit.limit.store(NO_LIMIT, Release);
             let level = self.core.enter_callback();
             if self.must_report_panic() || is_done() {
                 return Ok(());
             }
             drop(level);
-            self.quit.limit.store(NO_LIMIT, Release);
             self.now = real_now();
             self.poll_if_due()?;
         }
