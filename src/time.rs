@@ -34,9 +34,9 @@ impl Time {
         }
     }
 
-    /// The first of `self`, `self + step`, `self + 2 * step`, … that is not before `now`.
-    pub(crate) fn first_step_from(self, now: Self, step: Duration) -> Self {
-        let behind = now.0.saturating_sub(self.0);
+    /// The first of `self`, `self + step`, `self + 2 * step`, … that is after `now`.
+    pub(crate) fn first_step_after(self, now: Self, step: Duration) -> Self {
+        let behind = now.0.saturating_add(1).saturating_sub(self.0);
         Self(self.0.saturating_add(behind.div_ceil(nanos(step)).saturating_mul(nanos(step))))
     }
 }

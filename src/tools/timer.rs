@@ -21,7 +21,8 @@ type Callback = Option<Box<dyn FnMut(&Timer)>>;
 /// Calls one callback after a delay, or repeatedly. Dropping the timer stops it.
 ///
 /// Starting a running timer restarts it, which allocates nothing. The callback is given the timer,
-/// to stop or restart it, and is never re-entered: a tick that falls due while it runs waits.
+/// to stop or restart it, and is never re-entered: a one-shot that falls due while it runs waits,
+/// and a repeating timer misses that tick.
 ///
 /// ```
 /// use std::time::Duration;
@@ -193,7 +194,7 @@ impl State {
         store.with(key, |slot| *slot = callback.take());
         if let Some(next) = self.deadline.get() {
             let next =
-                self.period.get().map_or(next, |period| next.first_step_from(self.now(), period));
+                self.period.get().map_or(next, |period| next.first_step_after(self.now(), period));
             self.deadline.set(Some(next));
             self.arm(next);
         }
