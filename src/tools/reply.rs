@@ -69,8 +69,7 @@ where
     #[inline]
     pub fn post(self) -> Result<(), PostError> {
         let Self { task, reply, home } = self;
-        let (task, key) = leave_reply(&home, task, reply)?;
-        task.post().inspect_err(|_| _ = look_up::<R>(&home.core, key, true))
+        leave_reply(&home, task, reply)?.0.post()
     }
 
     /// Posts the task, and returns a handle that can suppress the reply.
@@ -80,8 +79,7 @@ where
     pub fn post_cancelable(self) -> Result<ReplyHandle, PostError> {
         let Self { task, reply, home } = self;
         let (task, key) = leave_reply(&home, task, reply)?;
-        let task =
-            task.post_cancelable().inspect_err(|_| _ = look_up::<R>(&home.core, key, true))?;
+        let task = task.post_cancelable()?;
         Ok(ReplyHandle { task, home, key, look_up: look_up::<R> })
     }
 }
@@ -177,6 +175,13 @@ impl<T: Send + 'static, R: FnOnce(Result<T, TaskError>) + 'static> ReturnTicket<
 impl<T: Send + 'static, R: FnOnce(Result<T, TaskError>) + 'static> Drop for ReturnTicket<T, R> {
     #[inline]
     fn drop(&mut self) {
+        // Dropped at home, the task was refused or cancelled, or the loop is closing.
+        if matches!(self.outcome, Err(TaskError::Dropped))
+            && let Some(home) = Core::owning(&self.home.incoming)
+        {
+            look_up::<R>(&home, self.key, true);
+            return;
+        }
         let (key, outcome) =
             (self.key, std::mem::replace(&mut self.outcome, Err(TaskError::Dropped)));
         let call_reply = move || {
