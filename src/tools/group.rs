@@ -1,9 +1,11 @@
 //! Chromium's `CancelableTaskTracker`.
 
 use std::cell::{Cell, RefCell};
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::store::contain;
 use super::{ReplyBuilder, ReplyHandle, TaskError};
 use crate::{LocalRunner, LocalTaskHandle, PostError, TaskBuilder, TaskHandle, TaskRunner};
 
@@ -51,14 +53,14 @@ impl Member {
     }
 }
 
-/// In a destructor, so that one task's panicking destructor does not spare the others.
+/// A task's panicking destructor is the loop's to report, and does not spare the others.
 impl Drop for Member {
     fn drop(&mut self) {
-        match self {
+        contain(Location::caller(), || match self {
             Self::Task(handle) => handle.cancel(),
             Self::LocalTask(handle) => handle.cancel(),
             Self::Reply(handle) => handle.cancel(),
-        };
+        });
     }
 }
 

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::mem;
+use std::panic::Location;
 use std::sync::Arc;
 
 use crossbeam_utils::CachePadded;
@@ -15,6 +16,7 @@ use crate::runner::When;
 use crate::sync::Lock;
 use crate::table::{Key, Table};
 use crate::task::{Flag, Header, Meter, Pool};
+use crate::tools::store::Contained;
 use crate::{PostError, TaskRunner};
 
 /// The options of a message.
@@ -213,20 +215,23 @@ impl<M> Mailbox<M> {
 
     #[track_caller]
     pub(super) fn remove(&self, runner: &TaskRunner, mut matches: impl FnMut(&M) -> bool) -> usize {
+        let origin = Location::caller();
+        let contained = |message| Contained::new(origin, message);
         // Declared before the locks, to be dropped after them even if `matches` panics.
         let mut plain = Vec::new();
         let predicate = Predicate::begin();
         let mut locks = (self.cabinet.lock(), self.taken.lock(), self.incoming.lock());
         let (cabinet, taken, incoming) = &mut locks;
         for place in taken.messages.iter_mut().chain(&mut incoming.messages) {
-            plain.extend(place.take_if(|message| matches(message)));
+            plain.extend(place.take_if(|message| matches(message)).map(contained));
         }
         let filed = cabinet.filed.iter().filter(|(_, filed)| matches(&filed.message));
         let addresses: Vec<_> = filed.map(|(address, _)| address).collect();
         let filed: Vec<_> =
             addresses.into_iter().filter_map(|address| cabinet.remove(address)).collect();
         drop((locks, predicate));
-        let filed: Vec<_> = filed.into_iter().map(|filed| filed.cancel(runner)).collect();
+        let filed: Vec<_> =
+            filed.into_iter().map(|filed| contained(filed.cancel(runner))).collect();
         plain.len() + filed.len()
     }
 
