@@ -11,9 +11,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::exclusive::Exclusive;
 use super::future::{JoinHandle, prepare_call};
 use super::store::Store;
+use crate::runner::When;
 use crate::runtime::Core;
 use crate::table::Key;
-use crate::task::Flag;
+use crate::task::{Flag, Header, Origin};
 use crate::{PostError, TaskRunner};
 
 /// Owns a `T` that is built, used and dropped on another loop. `T` need not be `Send`.
@@ -35,6 +36,7 @@ use crate::{PostError, TaskRunner};
 pub struct ThreadBound<T: 'static> {
     runner: TaskRunner,
     id: u64,
+    origin: Origin,
     value: PhantomData<fn(T) -> T>,
 }
 
@@ -69,7 +71,7 @@ impl<T> ThreadBound<T> {
             keys.0.borrow_mut().insert(id, store.insert(origin, Rc::clone(&bound)));
             bound.take_turn(|value| drop(value.replace(Some(build()))));
         })?;
-        Ok(Self { runner: runner.clone(), id, value: PhantomData })
+        Ok(Self { runner: runner.clone(), id, origin, value: PhantomData })
     }
 
     /// Posts `task` to use the value.
@@ -122,7 +124,8 @@ impl<T> Drop for ThreadBound<T> {
             }
         };
         // A closed loop drops the value by itself.
-        let _ = self.runner.task(release).non_nestable().with(Flag::Essential).post();
+        let header = Header::at(self.origin).with(Flag::NonNestable).with(Flag::Essential);
+        let _ = self.runner.submit(header, When::Now, release);
     }
 }
 
