@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::{fmt, iter};
 
-use crossbeam_channel::{Receiver, Sender, TrySendError};
+use crossbeam_channel::{Receiver, Select, Sender, TrySendError};
 use crossbeam_utils::{Backoff, CachePadded};
 use slab::Slab;
 
@@ -95,16 +95,13 @@ impl<T> ChannelSender<T> {
     /// Gives the value back if the loop is closed, or if the channel is full and this is the
     /// loop's own thread, where blocking would never end.
     #[inline]
-    pub fn send(&self, value: T) -> Result<(), SendError<T>> {
-        match self.try_send(value) {
-            Err(SendError::Full(value)) if !self.bell.runner.is_current() => {
-                self.await_room();
-                self.values
-                    .send(value)
-                    .map(|()| self.bell.ring())
-                    .map_err(|error| SendError::Closed(error.0))
+    pub fn send(&self, mut value: T) -> Result<(), SendError<T>> {
+        loop {
+            match self.try_send(value) {
+                Err(SendError::Full(back)) if !self.bell.runner.is_current() => value = back,
+                result => return result,
             }
-            result => result,
+            self.await_room();
         }
     }
 
@@ -113,6 +110,12 @@ impl<T> ChannelSender<T> {
         let (backoff, half) = (Backoff::new(), self.values.capacity().unwrap_or(0) / 2);
         while !backoff.is_completed() && self.values.len() > half {
             backoff.snooze();
+        }
+        // Not a blocking send, which would take the room that a closing loop makes.
+        if self.values.is_full() {
+            let mut room = Select::new();
+            room.send(&self.values);
+            room.ready();
         }
     }
 }
