@@ -18,6 +18,7 @@ use super::SendError;
 use super::exclusive::Exclusive;
 use super::store::{Contained, contain};
 use crate::queue::News;
+use crate::runner::When;
 use crate::runtime::Core;
 use crate::task::{Flag, Header, Origin};
 use crate::{LocalRunner, TaskRunner};
@@ -67,7 +68,7 @@ impl LocalRunner {
         self.core.work.borrow_mut().doorbell = Some((Header::here(), answer_doorbell));
         ChannelSender {
             values: sender,
-            bell: Arc::new(Bell { runner: self.task_runner(), rung, index }),
+            bell: Arc::new(Bell { runner: self.task_runner(), rung, index, origin }),
         }
     }
 }
@@ -140,6 +141,7 @@ struct Bell {
     runner: TaskRunner,
     rung: Rung,
     index: usize,
+    origin: Origin,
 }
 
 impl Bell {
@@ -165,7 +167,8 @@ impl Drop for Bell {
             inlet.into_inner().post_deliveries(&core);
         };
         // A closed loop drops the callback by itself.
-        let _ = self.runner.task(hang_up).with(Flag::Essential).post();
+        let _ =
+            self.runner.submit(Header::at(self.origin).with(Flag::Essential), When::Now, hang_up);
     }
 }
 

@@ -17,6 +17,7 @@ pub use self::builder::MessageBuilder;
 use self::mailbox::Mailbox;
 use super::exclusive::Exclusive;
 use super::store::{Store, contain};
+use crate::runner::When;
 use crate::table::Key;
 use crate::task::{Flag, Header, Origin};
 use crate::{LocalRunner, PostError, TaskRunner};
@@ -57,6 +58,7 @@ pub struct Handler<M: Send + 'static> {
 struct Shared<M> {
     mailbox: Mailbox<M>,
     runner: TaskRunner,
+    origin: Origin,
     /// Where the loop keeps the [`Recipient`].
     recipient: Key,
     handles: AtomicUsize,
@@ -76,11 +78,12 @@ impl LocalRunner {
         let shared = Arc::new(Shared {
             mailbox: Mailbox::new(&self.core.incoming.pool),
             runner: self.task_runner(),
+            origin,
             recipient: key,
             handles: AtomicUsize::new(1),
         });
         let handler = Handler { shared: Arc::clone(&shared), is_counted: false };
-        recipient.value.replace(Some(Recipient { origin, handler, callback: Box::new(callback) }));
+        recipient.value.replace(Some(Recipient { handler, callback: Box::new(callback) }));
         Handler { shared, is_counted: true }
     }
 }
@@ -156,8 +159,9 @@ impl<M: Send> Drop for Handler<M> {
     fn drop(&mut self) {
         if self.is_counted && self.shared.handles.fetch_sub(1, Ordering::Release) == 1 {
             let check = delivery::<M, _>(self.shared.recipient, |_| None);
+            let header = Header::at(self.shared.origin).with(Flag::Essential);
             // A closed loop drops the callback by itself.
-            let _ = self.shared.runner.task(check).with(Flag::Essential).post();
+            let _ = self.shared.runner.submit(header, When::Now, check);
         }
     }
 }
@@ -172,7 +176,6 @@ type Callback<M> = dyn FnMut(M, &Handler<M>);
 
 /// The loop's end of a handler.
 struct Recipient<M: Send + 'static> {
-    origin: Origin,
     handler: Handler<M>,
     callback: Box<Callback<M>>,
 }
@@ -213,7 +216,7 @@ impl<M: Send> Drop for Recipient<M> {
     /// Accepted messages are dropped on the loop's thread, whoever still holds a handle.
     fn drop(&mut self) {
         for message in self.handler.shared.mailbox.take_all() {
-            contain(self.origin, || drop(message));
+            contain(self.handler.shared.origin, || drop(message));
         }
     }
 }
