@@ -38,6 +38,8 @@ impl<'a, M: Send> MessageBuilder<'a, M> {
 
     /// Delivers it before every waiting task and message of normal priority, and before any
     /// barrier. Of several such messages, the last is delivered first. It replaces a delay.
+    ///
+    /// Messages that a nested run has already brought to a busy callback keep their turn.
     pub fn at_front(mut self) -> Self {
         self.envelope.when = None;
         self
