@@ -1,0 +1,122 @@
+//! `sleep` and `timeout`.
+
+use std::future::{pending, poll_fn};
+use std::pin::Pin;
+use std::sync::mpsc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use message_loop::{LoopOptions, TaskError, TimedOut, WaitError, sleep, sleep_until, timeout};
+
+use crate::common::*;
+use crate::stuck;
+
+#[test]
+fn a_sleep_counts_from_when_it_was_made_and_ends_on_its_deadline() {
+    on_each_pump(|t| {
+        let (stamp, start, early) = (t.stamp("woke"), t.clock.now(), sleep(ms(15)));
+        let future = async move {
+            for nap in [sleep(Duration::ZERO), sleep(ms(10)), early, sleep_until(start + ms(40))] {
+                nap.await;
+                stamp();
+            }
+            sleep_until(start).await;
+            stamp();
+            sleep(Duration::MAX).await;
+            stamp();
+        };
+        t.local.spawn_local(future).unwrap();
+        t.clock.fast_forward(HOUR);
+        t.log.expect(&["woke at 0", "woke at 10", "woke at 15", "woke at 40", "woke at 40"]);
+    });
+}
+
+#[test]
+fn on_real_time_no_sleep_is_short() {
+    let test = |t: &Rig| {
+        for micros in (0..2000).step_by(100) {
+            let (start, delay) = (Instant::now(), Duration::from_micros(micros));
+            t.local.block_on(sleep(delay)).unwrap();
+            assert!(start.elapsed() >= delay);
+        }
+    };
+    on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
+}
+
+#[test]
+fn a_sleep_has_one_task_with_its_caller_as_origin_and_takes_it_along_when_dropped() {
+    on_each_pump(|t| {
+        let (mut nap, line) = (sleep(HOUR), line!());
+        for _ in 0..3 {
+            assert!(Pin::new(&mut nap).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        }
+        t.settle();
+        assert_eq!(pending_lines(), [line]);
+        elsewhere(|| drop(nap));
+        assert_eq!(pending_lines(), []);
+    });
+}
+
+#[test]
+fn a_sleep_wakes_whoever_polled_it_last_on_any_thread() {
+    on_each_pump(|t| {
+        let (worker, stamp, mut nap) = (t.worker(), t.stamp("woke"), sleep(ms(10)));
+        assert!(Pin::new(&mut nap).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        let future = async move {
+            nap.await;
+            stamp();
+        };
+        worker.runner.spawn(future).unwrap();
+        t.pass(20);
+        t.log.expect(&["woke at 10"]);
+    });
+}
+
+#[test]
+fn a_sleep_whose_loop_is_destroyed_panics_where_it_is_awaited() {
+    on_each_pump(|t| {
+        let worker = t.worker();
+        let (waiting, late) = (worker.runner.spawn(sleep(HOUR)).unwrap(), sleep(HOUR));
+        t.settle();
+        t.drop_loop();
+        for handle in [waiting, worker.runner.spawn(late).unwrap()] {
+            assert_eq!(handle.wait(), Err(WaitError::Task(TaskError::Panicked)));
+        }
+        assert!(worker.stop().unwrap_err().message().contains("loop"));
+    });
+}
+
+#[test]
+fn a_timeout_drops_the_future_on_its_deadline() {
+    on_each_pump(|t| {
+        let (stamp, inner) = (t.stamp("timed out"), stuck(t.log.probe("inner"), mpsc::channel().0));
+        let future = async move {
+            let mut limited = std::pin::pin!(timeout(ms(10), inner));
+            assert_eq!(limited.as_mut().await, Err(TimedOut));
+            stamp();
+        };
+        t.local.spawn_local(future).unwrap();
+        t.pass(20);
+        t.log.expect(&["inner dropped on main", "timed out at 10"]);
+    });
+}
+
+#[test]
+fn an_output_wins_a_tie_and_leaves_no_timer_behind() {
+    on_each_pump(|t| {
+        let early = t.local.spawn_local(timeout(HOUR, sleep(ms(5)))).unwrap();
+        let tie = t.local.spawn_local(timeout(ms(10), sleep(ms(10)))).unwrap();
+        let ready = timeout(Duration::ZERO, poll_fn(|_| Poll::Ready(())));
+        let ready = t.local.spawn_local(ready).unwrap();
+        t.pass(10);
+        assert_eq!([early.wait(), tie.wait(), ready.wait()], [Ok(Ok(())); 3]);
+        assert_eq!(pending_lines(), []);
+    });
+}
+
+#[test]
+fn time_without_a_loop_panics_at_the_caller() {
+    assert_panics_here("loop", || sleep(HOUR));
+    assert_panics_here("loop", || sleep_until(Instant::now()));
+    assert_panics_here("loop", || timeout(HOUR, pending::<()>()));
+}
