@@ -1,4 +1,36 @@
-//! Threads that own their state and post tasks to each other.
+//! Threads that own their state and post tasks to each other: Chromium's `MessageLoop` and
+//! Android's `Looper`, for Rust.
+//!
+//! ```
+//! use message_loop::{MessageLoop, RunLoop, Thread};
+//!
+//! let main = MessageLoop::new();
+//! let worker = Thread::spawn("worker")?;
+//!
+//! let (runner, run) = (main.task_runner(), RunLoop::new());
+//! let quit = run.quit_handle();
+//! worker.task_runner().post_task(move || {
+//!     println!("on the worker");
+//!     runner.post_task(move || quit.quit()).unwrap();
+//! })?;
+//! run.run()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Give a thread a loop | [`Thread`], or [`MessageLoop`] with [`RunLoop`] |
+//! | Post tasks | [`TaskRunner`], [`LocalRunner`], [`TypedRunner`], and [`TaskBuilder`] for options |
+//! | Get a result back | [`TaskBuilder::reply`], [`TaskBuilder::call`] |
+//! | Tie work to an object | [`TaskGroup`], [`TaskRunner::task_for`], [`ThreadBound`] |
+//! | Send messages | [`Handler`], [`ChannelSender`] |
+//! | Pace work | [`Timer`], [`Barrier`], [`LocalRunner::on_idle`] |
+//! | Run futures | [`TaskRunner::spawn`], [`LocalRunner::spawn_local`], [`LocalRunner::block_on`], [`sleep`] |
+//! | Find what is slow or stuck | [`LoopOptions`], [`Statistics`], [`Watchdog`], [`Observer`] |
+//! | Sleep in something else | [`Pump`] |
+//!
+//! The `testing` feature adds mock time, and the conformance suite for pumps. `docs/contract.md`, in
+//! the package, states every promise about order, nesting, quitting and panics.
 
 mod diagnostics;
 mod error;
@@ -33,3 +65,9 @@ pub use tools::{
     ReplyHandle, SendError, Sleep, TaskError, TaskGroup, ThreadBound, TimedOut, Timer, WaitError,
     sleep, sleep_until, timeout,
 };
+
+/// Runs the code in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/writing-a-pump.md")]
+struct Manual;

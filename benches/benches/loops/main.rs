@@ -1,6 +1,7 @@
 //! Posting, waking, timers, replies, messages, futures and memory, beside the Rust peers.
 
 mod futures;
+mod growth;
 mod loops;
 mod memory;
 mod messages;
@@ -11,6 +12,7 @@ use message_loop_benches::Bench;
 
 fn main() {
     let bench = Bench::from_args();
-    let groups = [posting::rows, timers::rows, messages::rows, futures::rows, memory::rows];
+    let groups =
+        [posting::rows, timers::rows, messages::rows, futures::rows, memory::rows, growth::rows];
     groups.into_iter().flat_map(|rows| rows()).for_each(|row| bench.run(row));
 }
