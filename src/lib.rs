@@ -34,6 +34,7 @@
 
 mod diagnostics;
 mod error;
+mod host;
 mod message_loop;
 mod pump;
 mod queue;
@@ -50,6 +51,7 @@ mod tools;
 
 pub use diagnostics::{Hang, SiteStatistics, SlowTask, Statistics, TaskBacktrace, Watchdog};
 pub use error::{PostError, RunError, TaskPanic};
+pub use host::{HostLoop, HostPump};
 pub use message_loop::MessageLoop;
 pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};
 pub use queue::{PendingTask, PendingTasks, WaitReason};
