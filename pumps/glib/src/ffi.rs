@@ -1,0 +1,136 @@
+//! The two things that the `glib` crate does not offer: a custom source, and lasting ownership.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+use std::io;
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::time::Duration;
+
+use glib::ffi::{self, GSource, GSourceFunc, GSourceFuncs, gboolean, gpointer};
+use glib::translate::{IntoGlib, ToGlibPtr, from_glib_full};
+use glib::{MainContext, Priority};
+
+/// Keeps a context owned by this thread, and the thread's default. No other can iterate it.
+pub(crate) struct Ownership {
+    context: MainContext,
+    on_this_thread: PhantomData<*const ()>,
+}
+
+impl Ownership {
+    pub(crate) fn claim(context: &MainContext) -> io::Result<Rc<Self>> {
+        let _acquired = context.acquire().map_err(|_| {
+            let reason = "another thread owns the GLib context: use GlibPump::with_new_context";
+            io::Error::new(io::ErrorKind::ResourceBusy, reason)
+        })?;
+        // SAFETY: The context is valid. Pushing acquires it once more, which cannot fail now.
+        unsafe { ffi::g_main_context_push_thread_default(context.to_glib_none().0) };
+        Ok(Rc::new(Self { context: context.clone(), on_this_thread: PhantomData }))
+    }
+}
+
+impl Drop for Ownership {
+    fn drop(&mut self) {
+        // SAFETY: This thread pushed it.
+        unsafe { ffi::g_main_context_pop_thread_default(self.context.to_glib_none().0) };
+    }
+}
+
+/// What a custom source does. Neither method may unwind.
+pub(crate) trait Behaviour: 'static {
+    /// Whether to dispatch now, or else the longest that GLib may sleep.
+    fn readiness(&self) -> Readiness;
+    fn dispatch(&self);
+}
+
+pub(crate) enum Readiness {
+    Ready,
+    Sleep(Option<Duration>),
+}
+
+/// A source that may be re-entered. Dropping it detaches it.
+pub(crate) struct Source {
+    source: glib::Source,
+    _behaviour: Rc<dyn Behaviour>,
+    _ownership: Rc<Ownership>,
+}
+
+#[repr(C)]
+struct RawSource {
+    base: GSource,
+    /// Valid until the source is destroyed, after which GLib calls none of `FUNCTIONS`.
+    behaviour: *const dyn Behaviour,
+}
+
+static FUNCTIONS: GSourceFuncs = GSourceFuncs {
+    prepare: Some(prepare),
+    check: Some(check),
+    dispatch: Some(dispatch),
+    finalize: None,
+    closure_callback: None,
+    closure_marshal: None,
+};
+
+impl Source {
+    pub(crate) fn attach(
+        ownership: &Rc<Ownership>,
+        priority: Priority,
+        behaviour: Rc<dyn Behaviour>,
+    ) -> Self {
+        // SAFETY: GLib allocates a whole `RawSource`, and never writes to `FUNCTIONS`.
+        let source: glib::Source = unsafe {
+            let size = size_of::<RawSource>() as u32;
+            let raw = ffi::g_source_new((&raw const FUNCTIONS).cast_mut(), size);
+            (&raw mut (*raw.cast::<RawSource>()).behaviour).write(Rc::as_ptr(&behaviour));
+            ffi::g_source_set_name(raw, c"message-loop".as_ptr());
+            ffi::g_source_set_priority(raw, priority.into_glib());
+            ffi::g_source_set_can_recurse(raw, ffi::GTRUE);
+            from_glib_full(raw)
+        };
+        source.attach(Some(&ownership.context));
+        Self { source, _behaviour: behaviour, _ownership: Rc::clone(ownership) }
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.source.destroy();
+    }
+}
+
+/// A reference of the caller's own, since a task may drop the [`Source`].
+///
+/// # Safety
+/// `source` is the argument of one of `FUNCTIONS`.
+unsafe fn behaviour_of(source: *mut GSource) -> Rc<dyn Behaviour> {
+    // SAFETY: The source is not destroyed, so its `Source` lives. That holds the `Rc`, and the
+    // `Ownership` by which this is the `Rc`'s thread.
+    unsafe {
+        let behaviour = (*source.cast::<RawSource>()).behaviour;
+        Rc::increment_strong_count(behaviour);
+        Rc::from_raw(behaviour)
+    }
+}
+
+unsafe extern "C" fn prepare(source: *mut GSource, timeout: *mut c_int) -> gboolean {
+    let round_up = |sleep: Duration| sleep.as_nanos().div_ceil(1_000_000).try_into();
+    // SAFETY: GLib passes the source.
+    let Readiness::Sleep(sleep) = unsafe { behaviour_of(source) }.readiness() else {
+        return ffi::GTRUE;
+    };
+    // SAFETY: GLib passes a place for the timeout.
+    unsafe { timeout.write(sleep.map_or(-1, |sleep| round_up(sleep).unwrap_or(c_int::MAX))) };
+    ffi::GFALSE
+}
+
+unsafe extern "C" fn check(source: *mut GSource) -> gboolean {
+    // SAFETY: GLib passes the source.
+    matches!(unsafe { behaviour_of(source) }.readiness(), Readiness::Ready).into_glib()
+}
+
+unsafe extern "C" fn dispatch(source: *mut GSource, _: GSourceFunc, _: gpointer) -> gboolean {
+    // SAFETY: GLib passes the source.
+    unsafe { behaviour_of(source) }.dispatch();
+    ffi::G_SOURCE_CONTINUE
+}

@@ -1,0 +1,142 @@
+//! The pump.
+
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Instant;
+use std::{fmt, io};
+
+use glib::{MainContext, Priority};
+use message_loop::{Driver, Pump, PumpWaker, TaskPanic, Wait};
+
+use crate::ffi::{Ownership, Source};
+use crate::schedule::{Overdue, Schedule};
+
+/// Runs a loop's tasks on a GLib main context, whoever iterates it.
+///
+/// A loop that a task or a signal handler enters, such as a modal dialog's, runs no task unless
+/// it is [allowed to](message_loop::LocalRunner::allow_nested_tasks):
+///
+/// ```
+/// use message_loop::{MessageLoop, RunLoop};
+/// use message_loop_glib::GlibPump;
+///
+/// let main = MessageLoop::with_pump(GlibPump::new()?);
+/// let ui = main.local_runner();
+/// main.local_runner().post_task(move || {
+///     let dialog = glib::MainLoop::new(None, false);
+///     let close = dialog.clone();
+///     ui.post_task(move || close.quit()).unwrap();
+///     ui.allow_nested_tasks(|| dialog.run());
+/// })?;
+/// RunLoop::new().run_until_idle()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct GlibPump {
+    context: MainContext,
+    woken: Arc<AtomicBool>,
+    /// Until the sources take it over.
+    ownership: Cell<Option<Rc<Ownership>>>,
+    schedule: OnceCell<Rc<Schedule>>,
+    sources: Cell<Option<[Source; 2]>>,
+}
+
+impl GlibPump {
+    /// Makes a pump on this thread's default context, which unless it was changed is the global
+    /// one that GTK uses. The thread owns that context for as long as the loop lives.
+    ///
+    /// # Errors
+    /// If another thread owns the context.
+    pub fn new() -> io::Result<Self> {
+        Self::on(MainContext::ref_thread_default())
+    }
+
+    /// Makes a pump on a context of its own, which is this thread's default for as long as the
+    /// loop lives. That suits a thread for GIO or GStreamer.
+    ///
+    /// ```
+    /// use message_loop::Thread;
+    /// use message_loop_glib::GlibPump;
+    ///
+    /// let gio = Thread::spawn_with_pump("gio", GlibPump::with_new_context)?;
+    /// gio.typed_runner().post_task(|local| assert!(local.pump().context().is_owner()))?;
+    /// gio.stop()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// None today. It has the signature that `Thread::spawn_with_pump` takes.
+    pub fn with_new_context() -> io::Result<Self> {
+        Self::on(MainContext::new())
+    }
+
+    fn on(context: MainContext) -> io::Result<Self> {
+        Ok(Self {
+            ownership: Cell::new(Some(Ownership::claim(&context)?)),
+            context,
+            woken: Arc::default(),
+            schedule: OnceCell::new(),
+            sources: Cell::new(None),
+        })
+    }
+
+    /// The context, to attach other sources to.
+    pub fn context(&self) -> &MainContext {
+        &self.context
+    }
+
+    /// Takes the first panic of a task that ran while GLib or GTK owned the thread.
+    ///
+    /// No panic crosses C, so the loop keeps it and goes on. If it is not taken, dropping the
+    /// [`MessageLoop`](message_loop::MessageLoop) resumes it.
+    pub fn take_panic(&self) -> Option<TaskPanic> {
+        self.schedule.get()?.driver.take_panic()
+    }
+}
+
+impl Pump for GlibPump {
+    fn waker(&self) -> PumpWaker {
+        let (woken, context) = (Arc::clone(&self.woken), self.context.clone());
+        PumpWaker::new(move || {
+            woken.store(true, SeqCst);
+            context.wakeup();
+            Ok(())
+        })
+    }
+
+    fn as_wait(&self) -> Option<&dyn Wait> {
+        Some(self)
+    }
+
+    fn attach(&self, driver: Driver) {
+        let ownership = self.ownership.take().expect("a pump is attached once");
+        let schedule = Rc::new(Schedule::new(driver, Arc::clone(&self.woken)));
+        self.sources.set(Some([
+            Source::attach(&ownership, Priority::DEFAULT_IDLE, schedule.clone()),
+            Source::attach(&ownership, Priority::HIGH, Rc::new(Overdue(schedule.clone()))),
+        ]));
+        self.schedule.get_or_init(|| schedule);
+    }
+
+    fn detach(&self) {
+        self.sources.take();
+    }
+
+    fn native_depth(&self) -> usize {
+        self.schedule.get().map_or(0, |schedule| schedule.native_depth())
+    }
+}
+
+impl Wait for GlibPump {
+    fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        let schedule = self.schedule.get().expect("the loop attaches before it waits");
+        Ok(schedule.wait(&self.context, deadline))
+    }
+}
+
+impl fmt::Debug for GlibPump {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GlibPump").field("context", &self.context).finish_non_exhaustive()
+    }
+}
