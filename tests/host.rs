@@ -2,14 +2,16 @@
 
 mod seeds;
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{panic, thread};
+use std::{io, panic, thread};
 
 use message_loop::testing::check_hosted_loop;
-use message_loop::{HostLoop, LocalRunner, MessageLoop, NextWork, RunError, RunLoop};
+use message_loop::{
+    Driver, HostLoop, LocalRunner, MessageLoop, NextWork, Pump, PumpWaker, RunError, RunLoop, Wait,
+};
 
 const MS: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -270,4 +272,60 @@ fn modal_loops_past_the_nesting_limit_run_no_task() {
     host.settle();
     let depth = host.log.borrow().iter().position(|&event| event == "closed");
     assert_eq!(depth, Some(RunLoop::MAX_NESTING + 1));
+}
+
+/// Its one native event is a drag: a modal loop that ends when it has nothing to do.
+#[derive(Default)]
+struct DragPump {
+    driver: OnceCell<Driver>,
+    drag_begins: Cell<bool>,
+    log: Rc<RefCell<Vec<&'static str>>>,
+}
+
+impl Pump for DragPump {
+    fn waker(&self) -> PumpWaker {
+        PumpWaker::new(|| Ok(()))
+    }
+
+    fn as_wait(&self) -> Option<&dyn Wait> {
+        Some(self)
+    }
+
+    fn attach(&self, driver: Driver) {
+        self.driver.get_or_init(|| driver);
+    }
+}
+
+impl Wait for DragPump {
+    fn wait(&self, _: Option<Instant>) -> io::Result<bool> {
+        let (driver, local) = (self.driver.get().unwrap(), LocalRunner::current().unwrap());
+        let noting = |event| {
+            let log = Rc::clone(&self.log);
+            move || log.borrow_mut().push(event)
+        };
+        let drag = || {
+            local.post_non_nestable_task(noting("teardown")).unwrap();
+            local.post_task(noting("task")).unwrap();
+            while driver.do_work() == NextWork::Now {}
+            noting("dropped")();
+        };
+        let origin = panic::Location::caller();
+        Ok(self.drag_begins.take() && driver.modal_callback(origin, drag).is_some())
+    }
+}
+
+#[test]
+fn an_events_modal_loop_runs_tasks_where_its_run_does() {
+    let main = MessageLoop::with_pump(DragPump::default());
+    main.pump().drag_begins.set(true);
+    RunLoop::new().run_until_idle().unwrap();
+    assert_eq!(main.pump().log.take(), ["task", "dropped", "teardown"]);
+
+    let nest = |local: &message_loop::TypedLocalRunner<DragPump>| {
+        local.pump().drag_begins.set(true);
+        RunLoop::new().run_until_idle().unwrap();
+    };
+    main.typed_runner().post_task(nest).unwrap();
+    RunLoop::new().run_until_idle().unwrap();
+    assert_eq!(main.pump().log.take(), ["dropped", "teardown", "task"]);
 }

@@ -28,6 +28,7 @@ pub(crate) trait Drive {
     fn may_run_tasks(&self) -> bool;
     fn is_nested(&self) -> bool;
     fn callback(&self, origin: &'static Location<'static>, callback: &mut dyn FnMut());
+    fn modal_callback(&self, origin: &'static Location<'static>, callback: &mut dyn FnMut());
     fn take_panic(&self) -> Option<TaskPanic>;
 }
 
@@ -94,6 +95,23 @@ impl Driver {
     ) -> Option<R> {
         let (mut callback, mut result) = (Some(callback), None);
         self.0.upgrade()?.callback(origin, &mut || result = callback.take().map(|call| call()));
+        result
+    }
+
+    /// Like [`callback`](Self::callback), for an event that the system may turn into a modal loop,
+    /// as Windows turns a click into a drag.
+    ///
+    /// Called from the [`Wait::wait`](super::Wait::wait) of a run that runs tasks, it wakes the
+    /// pump, and [`do_work`](Self::do_work) runs the nestable tasks inside `callback`. Observers
+    /// are not told of a nesting, since most events start none.
+    pub fn modal_callback<R>(
+        &self,
+        origin: &'static Location<'static>,
+        callback: impl FnOnce() -> R,
+    ) -> Option<R> {
+        let (mut callback, mut result) = (Some(callback), None);
+        let core = self.0.upgrade()?;
+        core.modal_callback(origin, &mut || result = callback.take().map(|call| call()));
         result
     }
 

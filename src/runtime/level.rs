@@ -13,13 +13,20 @@ pub(super) struct Level {
     tasks_allowed_to: Option<usize>,
     /// Directly inside `Wait::wait`, which returns to a run that will look at the queues.
     in_wait: bool,
+    /// The run that last entered `Wait::wait` runs tasks.
+    waiter_runs_tasks: bool,
     /// Nested runs and foreign modal loops on the stack.
     nesting: usize,
 }
 
 impl Level {
-    pub(super) const OUTERMOST: Self =
-        Self { in_callback: false, tasks_allowed_to: Some(0), in_wait: false, nesting: 0 };
+    pub(super) const OUTERMOST: Self = Self {
+        in_callback: false,
+        tasks_allowed_to: Some(0),
+        in_wait: false,
+        waiter_runs_tasks: false,
+        nesting: 0,
+    };
 }
 
 pub(super) const MAX_NESTING: usize = 128;
@@ -55,11 +62,12 @@ impl Core {
     }
 
     #[inline]
-    pub(super) fn enter_wait(&self) -> LevelGuard<'_> {
+    pub(super) fn enter_wait(&self, waiter_runs_tasks: bool) -> LevelGuard<'_> {
         self.enter(Level {
             in_callback: true,
             tasks_allowed_to: None,
             in_wait: true,
+            waiter_runs_tasks,
             ..self.level.get()
         })
     }
@@ -94,8 +102,13 @@ impl Core {
 
         let nesting = self.level.get().nesting + 1;
         let result = {
-            let _level =
-                self.enter(Level { in_callback: true, tasks_allowed_to, in_wait: false, nesting });
+            let _level = self.enter(Level {
+                in_callback: true,
+                tasks_allowed_to,
+                in_wait: false,
+                nesting,
+                ..self.level.get()
+            });
             self.notify(|observer| observer.nesting_began());
             let _nesting = Nesting(self);
             match &self.monitor {
@@ -129,6 +142,21 @@ impl Core {
             self.owes_wake.set(true);
         }
         self.pay_wake();
+    }
+
+    /// Calls user code whose foreign modal loop stands in for the run that is waiting.
+    pub(super) fn run_modal_callback(&self, origin: Origin, callback: impl FnOnce()) {
+        let Level { in_wait, waiter_runs_tasks, nesting, .. } = self.level.get();
+        if !(in_wait && waiter_runs_tasks && self.can_nest()) {
+            return self.run_callback(origin, callback);
+        }
+        self.run_callback(origin, || {
+            let tasks_allowed_to = Some(self.pump.native_depth());
+            let _level =
+                self.enter(Level { tasks_allowed_to, nesting: nesting + 1, ..self.level.get() });
+            self.incoming.attention.wake_pump();
+            callback();
+        });
     }
 
     /// Wakes a host that is owed a wake, once it can use it. A slice or a run that is on the

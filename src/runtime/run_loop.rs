@@ -362,7 +362,7 @@ impl Run<'_> {
         &mut self,
         call: impl FnOnce(&dyn Wait) -> io::Result<bool>,
     ) -> Result<bool, RunError> {
-        let level = self.core.enter_wait();
+        let level = self.core.enter_wait(self.runs_tasks);
         let result = self.core.catch(Location::caller(), || call(self.pump));
         drop(level);
         self.now = real_now();

@@ -167,6 +167,10 @@ impl Drive for Core {
         self.run_callback(origin, callback);
     }
 
+    fn modal_callback(&self, origin: Origin, callback: &mut dyn FnMut()) {
+        self.run_modal_callback(origin, callback);
+    }
+
     fn take_panic(&self) -> Option<TaskPanic> {
         Core::take_panic(self)
     }
