@@ -1,0 +1,112 @@
+//! Publishes sends in order, without waiting for one's confirmation before the next.
+
+use std::time::Duration;
+
+use async_nats::Subject;
+use async_nats::jetstream::context::{PublishAckFuture, PublishError, PublishErrorKind};
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::{self, ErrorCode};
+use tokio::sync::{mpsc, watch};
+
+use tokio::task::unconstrained;
+use tokio::time::{Instant, timeout_at};
+
+use super::confirmation::Confirmation;
+use super::{nats_error, refusal};
+use crate::engine::Room;
+use crate::error::{Error, ErrorKind};
+use crate::message::Receipt;
+
+/// How long the server may take to confirm a send. It is async-nats's default for any request.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// The most sends that share a deadline, and a wake of their sender's thread.
+const BATCH: usize = 512;
+
+pub(super) struct Outgoing {
+    pub subject: Subject,
+    pub message: PublishMessage,
+    pub room: Room,
+    pub reply: Confirmation,
+}
+
+/// A batch that awaits confirmation.
+struct Published {
+    acks: Vec<Result<PublishAckFuture, PublishError>>,
+    replies: Vec<(Room, Confirmation)>,
+    deadline: Instant,
+}
+
+pub(super) async fn send_all(
+    jetstream: jetstream::Context,
+    mut outbox: mpsc::UnboundedReceiver<Outgoing>,
+    mut is_closing: watch::Receiver<bool>,
+) {
+    let (published, mut unconfirmed) = mpsc::unbounded_channel();
+    let confirming = tokio::spawn(async move {
+        while let Some(batch) = unconfirmed.recv().await {
+            unconstrained(confirm(batch)).await;
+        }
+    });
+    let mut batch = Vec::new();
+    loop {
+        tokio::select! {
+            count = outbox.recv_many(&mut batch, BATCH) => if count == 0 { break },
+            _ = is_closing.changed(), if !outbox.is_closed() => outbox.close(),
+        }
+        // A batch is bounded. Tokio's own yields would only cut it into smaller writes.
+        let _ = published.send(unconstrained(publish(&jetstream, &mut batch, &mut outbox)).await);
+    }
+    drop(published);
+    let _ = confirming.await;
+}
+
+async fn publish(
+    jetstream: &jetstream::Context,
+    batch: &mut Vec<Outgoing>,
+    outbox: &mut mpsc::UnboundedReceiver<Outgoing>,
+) -> Published {
+    let (mut acks, mut replies) =
+        (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()));
+    let mut batch = batch.drain(..);
+    while let Some(Outgoing { subject, message, room, reply }) = batch.next() {
+        let ack = jetstream.send_publish(subject, message).await;
+        let is_outage = ack.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::TimedOut);
+        acks.push(ack);
+        replies.push((room, reply));
+        // The sends behind one that has timed out do not each wait as long again.
+        if is_outage {
+            let behind = batch.by_ref().chain(std::iter::from_fn(|| outbox.try_recv().ok()));
+            replies.extend(behind.map(|outgoing| (outgoing.room, outgoing.reply)));
+        }
+    }
+    Published { acks, replies, deadline: Instant::now() + TIMEOUT }
+}
+
+async fn confirm(Published { acks, replies, deadline }: Published) {
+    let mut receipts = Vec::with_capacity(acks.len());
+    let collect = async {
+        for ack in acks {
+            let ack = async { ack?.await }.await.map_err(publish_error);
+            receipts
+                .push(ack.map(|ack| Receipt { offset: ack.sequence, duplicate: ack.duplicate }));
+        }
+    };
+    let _ = timeout_at(deadline, collect).await;
+    let timed_out = || Err(publish_error(PublishErrorKind::TimedOut.into()));
+    let receipts = receipts.into_iter().chain(std::iter::repeat_with(timed_out));
+    let (rooms, replies): (Vec<_>, Vec<_>) = replies.into_iter().unzip();
+    drop(rooms);
+    replies.iter().zip(receipts).for_each(|(reply, receipt)| reply.fill(receipt));
+    drop(replies);
+}
+
+pub(super) fn publish_error(error: PublishError) -> Error {
+    if error.kind() == PublishErrorKind::MaxPayloadExceeded {
+        Error::new(ErrorKind::TooLarge, error)
+    } else if refusal(&error) == Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM) {
+        // See `format::Settings::apply_to`.
+        Error::new(ErrorKind::Denied, "cannot send to a topic that is read-only or closed")
+    } else {
+        nats_error(error)
+    }
+}

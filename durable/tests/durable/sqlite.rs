@@ -1,0 +1,198 @@
+//! What only SQLite offers: urgent messages, and writes that commit with the acknowledgement.
+
+use std::collections::HashMap;
+use std::sync::mpsc;
+
+use crate::support::*;
+
+fn express_topic(queues: u32) -> (Store, Topic) {
+    let store = Store::in_memory().ok();
+    store.sql(|db| Ok(db.execute_batch("CREATE TABLE mine (n INTEGER)")?)).ok();
+    let topic = store.topic_with("topic", TopicOptions::new().queues(queues)).ok();
+    (store, topic)
+}
+
+fn insert(db: &rusqlite::Connection) -> Result<(), HandlerError> {
+    Ok(db.execute_batch("INSERT INTO mine VALUES (1)")?)
+}
+
+fn inserted(store: &Store) -> i64 {
+    store.sql(|db| Ok(db.query_row("SELECT count(*) FROM mine", [], |row| row.get(0))?)).ok()
+}
+
+#[test]
+fn an_urgent_message_goes_ahead_but_not_within_its_key() {
+    let (_, topic) = express_topic(1);
+    let keyed = |body: &str| Message::new(body).key(&body[..1]);
+    send_all(&topic, ["a1", "b1", "a2", "b2"].map(keyed));
+    send_all(&topic, [Message::new("alarm").urgent(), keyed("b3").urgent(), keyed("b4")]);
+    assert_eq!(drain(&topic.group("g").ok()), "b1 b2 alarm b3 a1 a2 b4");
+}
+
+#[test]
+fn an_urgent_message_passes_a_long_backlog() {
+    let (_, topic) = express_topic(8);
+    let group = topic.group("g").ok();
+    send_all(&topic, (0..10_000).map(|_| Message::new("ordinary")));
+    next(&group).ack().ok();
+    send_all(&topic, [Message::new("alarm").urgent()]);
+    assert_eq!(text(&next(&group).message), "alarm");
+    assert_eq!(group.backlog().ok(), 10_000);
+}
+
+#[test]
+fn any_mix_of_urgency_failure_and_trimming_keeps_each_keys_order() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let options = TopicOptions::new().queues(3).retention(Retention::Acknowledged(NOW));
+        let topic = Store::in_memory().ok().topic_with("topic", options).ok();
+        let group = topic.group_with("g", no_back_off().attempts(u32::MAX)).ok();
+        let mut unfinished = HashMap::<String, Vec<u64>>::new();
+        let mut held = Vec::new();
+        for step in 0.. {
+            match random.u8(..6) {
+                0 | 1 if step < 300 => {
+                    let key = random.u8(..8).to_string();
+                    let mut message = Message::new("").key(&key);
+                    message.urgent = random.u8(..5) == 0;
+                    unfinished.entry(key).or_default().push(topic.send(message).ok().offset);
+                }
+                2 => held.extend(group.pull(2, NOW).ok()),
+                3 => topic.trim().ok(),
+                _ if held.is_empty() => {}
+                choice => {
+                    let delivery = held.swap_remove(random.usize(..held.len()));
+                    let offsets =
+                        unfinished.get_mut(delivery.message.key.as_ref().unwrap()).unwrap();
+                    assert_eq!(delivery.offset, offsets[0], "seed {seed}");
+                    if choice == 4 {
+                        delivery.fail("by chance").ok();
+                    } else {
+                        offsets.remove(0);
+                        delivery.ack().ok();
+                    }
+                }
+            }
+            let left = unfinished.values().map(Vec::len).sum::<usize>();
+            assert_eq!(group.backlog().ok(), left as u64, "seed {seed}");
+            assert!(step < 100_000, "seed {seed} does not finish");
+            if step >= 300 && left == 0 {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn writes_commit_with_the_acknowledgement_or_not_at_all() {
+    let (store, topic) = express_topic(1);
+    send(&topic, "a");
+    let group = topic.group_with("g", no_back_off()).ok();
+    let with_insert = || {
+        let mut delivery = next(&group);
+        delivery.write_with_ack(insert);
+        delivery
+    };
+    with_insert().fail("changed my mind").ok();
+    let mut delivery = with_insert();
+    delivery.write_with_ack(|_| Err("no".into()));
+    assert_eq!(delivery.ack().refused(), ErrorKind::RolledBack);
+    let mut delivery = with_insert();
+    delivery.write_with_ack(|_| panic!("on purpose"));
+    assert_eq!(delivery.ack().wait().unwrap_err().to_string(), "panicked: on purpose");
+    assert_eq!(inserted(&store), 0);
+
+    with_insert().ack().ok();
+    assert_eq!((inserted(&store), group.backlog().ok()), (1, 0));
+}
+
+#[test]
+fn a_member_that_lost_its_lease_cannot_commit() {
+    let place = Place::sqlite();
+    let store = place.open();
+    store.sql(|db| Ok(db.execute_batch("CREATE TABLE mine (n INTEGER)")?)).ok();
+    let topic = store.topic("topic").ok();
+    send(&topic, "a");
+    let group = topic.group_with("g", GroupOptions::new().lease(10 * PATIENCE)).ok();
+    let mut stale = next(&group);
+    // As if the holder had been suspended until its lease was over.
+    let db = rusqlite::Connection::open(&place.location).unwrap();
+    db.execute("UPDATE ml_heads SET due = 1", []).unwrap();
+    let mut fresh = next(&place.topic(1).group("g").ok());
+
+    stale.write_with_ack(insert);
+    fresh.write_with_ack(insert);
+    assert_eq!(stale.ack().refused(), ErrorKind::LeaseLost);
+    fresh.ack().ok();
+    assert_eq!(inserted(&store), 1);
+}
+
+#[test]
+fn a_clock_that_is_put_back_does_not_lengthen_a_back_off() {
+    let place = Place::sqlite();
+    let topic = place.topic(1);
+    send(&topic, "a");
+    let group = topic.group_with("g", no_back_off()).ok();
+    next(&group).fail("once").ok();
+    // As if that had happened while the clock was a year ahead.
+    let shift = "BEGIN IMMEDIATE; UPDATE ml_heads SET due = due + 31536000000;
+                 UPDATE ml_clock SET latest = latest + 31536000000; COMMIT";
+    rusqlite::Connection::open(&place.location).unwrap().execute_batch(shift).unwrap();
+    assert_eq!(next(&group).attempt(), 2);
+}
+
+#[test]
+fn your_own_sql_cannot_disturb_the_store() {
+    let (store, topic) = express_topic(1);
+    send(&topic, "a");
+    for sql in [
+        "COMMIT",
+        "RELEASE ml_user",
+        "PRAGMA user_version = 9",
+        "DELETE FROM ML_Messages",
+        "DROP TABLE ml_heads",
+        "CREATE TABLE ml_mine (x)",
+    ] {
+        let refused = store.sql(move |db| Ok(db.execute_batch(sql)?)).refused();
+        assert_eq!(refused, ErrorKind::RolledBack, "{sql}");
+    }
+    let inner = topic.clone();
+    assert_eq!(store.sql(move |_| Ok(inner.access().wait()?)).refused(), ErrorKind::RolledBack);
+    assert_eq!(drain(&topic.group("g").ok()), "a");
+}
+
+#[test]
+fn a_write_that_ends_the_transaction_still_leads_to_a_dead_letter() {
+    let (store, topic) = express_topic(1);
+    store.sql(|db| Ok(db.execute_batch("CREATE TABLE strict (n NOT NULL)")?)).ok();
+    send(&topic, "a");
+    let group = topic.group_with("g", no_back_off().attempts(1).lease(SHORT_LEASE)).ok();
+    let mut delivery = next(&group);
+    delivery
+        .write_with_ack(|db| Ok(db.execute_batch("INSERT OR ROLLBACK INTO strict VALUES (NULL)")?));
+    assert_eq!(delivery.ack().refused(), ErrorKind::Engine);
+    assert_eq!((drain(&group), group.dead_letters(0, 9).ok().len()), (String::new(), 1));
+}
+
+#[test]
+fn sends_never_block_and_are_refused_past_the_limit() {
+    let (store, topic) = express_topic(1);
+    topic.set_access(Access::ReadOnly).ok();
+    let (resume, paused) = mpsc::channel();
+    let stall = store.sql(move |_| Ok(paused.recv()?));
+    let large = || topic.send(Message::new(vec![0; Message::MAX_BODY]));
+    let accepted: Vec<_> = (0..268).map(|_| large()).collect();
+    assert_eq!(large().refused(), ErrorKind::Busy);
+
+    resume.send(()).unwrap();
+    stall.ok();
+    accepted.into_iter().for_each(|send| assert_eq!(send.refused(), ErrorKind::Denied));
+    topic.set_access(Access::ReadWrite).ok();
+    assert_eq!(large().ok().offset, 1);
+}
+
+#[test]
+fn replicas_are_refused() {
+    let topic = Store::in_memory().ok().topic_with("t", TopicOptions::new().replicas(3));
+    assert_eq!(topic.refused(), ErrorKind::Unsupported);
+}
