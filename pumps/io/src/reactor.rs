@@ -19,7 +19,8 @@ use slab::Slab;
 use crate::Ready;
 use crate::alarm::Alarm;
 
-const EVENTS_PER_FETCH: usize = 1024;
+/// Few enough that a socket is still in the cache when its turn comes.
+const EVENTS_PER_FETCH: usize = 128;
 /// How long callbacks run before tasks get a turn.
 const SLICE: Duration = Duration::from_millis(1);
 
@@ -70,7 +71,7 @@ pub(crate) struct Reactor {
     /// Weak, so that a watch that ends while it is queued closes its source at once.
     queue: RefCell<VecDeque<Weak<dyn Listener>>>,
     /// Counts the calls of `serve`.
-    round: Cell<u64>,
+    round: Cell<u32>,
     closed: Cell<bool>,
     /// By the address of the watcher, which withdraws its own when it ends.
     pub(crate) reports: RefCell<BTreeMap<usize, Report>>,
@@ -103,6 +104,7 @@ impl Reactor {
         })
     }
 
+    #[inline]
     pub(crate) fn ensure_open(&self) -> io::Result<()> {
         if self.closed.get() {
             return Err(io::Error::other(
@@ -142,7 +144,7 @@ impl Reactor {
         !self.queue.borrow().is_empty()
     }
 
-    pub(crate) fn round(&self) -> u64 {
+    pub(crate) fn round(&self) -> u32 {
         self.round.get()
     }
 
@@ -158,13 +160,15 @@ impl Reactor {
         self.serve(Some(Duration::ZERO))
     }
 
+    /// Returns false only if nothing was ready.
     fn serve(&self, timeout: Option<Duration>) -> io::Result<bool> {
-        self.round.set(self.round.get() + 1);
+        self.round.set(self.round.get().wrapping_add(1));
         self.host_may_sleep.set(false);
-        let calls = self.calls.get();
         let may_be_more = self.fetch(timeout)? == EVENTS_PER_FETCH;
+        // Even a listener that turns out to have nothing to do may re-arm a source that is ready.
+        let is_busy = may_be_more || self.has_queued();
         self.dispatch();
-        Ok(self.calls.get() > calls || may_be_more || self.has_queued())
+        Ok(is_busy)
     }
 
     /// Returns the number of events.

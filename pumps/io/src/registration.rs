@@ -11,6 +11,8 @@ use std::rc::{Rc, Weak};
 
 use mio::Token;
 use mio::event::{Event, Source};
+#[cfg(unix)]
+use rustix::io::Errno;
 
 use crate::reactor::{Reactor, Subscriber};
 use crate::{Interest, Ready};
@@ -50,7 +52,8 @@ impl Registration {
         match source.register(&self.reactor.registry, token, self.interest_for(mask)) {
             Ok(()) => self.in_poll.set(true),
             // This is how epoll refuses what is always ready, such as a regular file.
-            Err(error) if cfg!(unix) && error.kind() == io::ErrorKind::PermissionDenied => {
+            #[cfg(unix)]
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::PERM) => {
                 self.ready.set(Ready::OPEN);
             }
             Err(error) => return Err(error),
@@ -129,7 +132,10 @@ impl Registration {
         }
     }
 
+    #[inline]
     fn forget(&self, mask: Ready) {
-        self.ready.set(self.ready.get().without(mask));
+        if self.in_poll.get() {
+            self.ready.set(self.ready.get().without(mask));
+        }
     }
 }

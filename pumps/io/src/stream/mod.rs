@@ -156,6 +156,19 @@ impl<S: Source + fmt::Debug> fmt::Debug for Async<S> {
     }
 }
 
+/// Joins slices that are small together. On a socket a plain write is `send`, which takes a
+/// shorter way through the kernel than `writev`.
+fn write_slices(mut sink: impl Write, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    const SMALL: usize = 1024;
+    let len = slices.iter().fold(0, |len: usize, slice| len.saturating_add(slice.len()));
+    if len > SMALL {
+        return sink.write_vectored(slices);
+    }
+    let mut joined = [0; SMALL];
+    let len = (&mut joined[..]).write_vectored(slices)?;
+    sink.write(&joined[..len])
+}
+
 macro_rules! impl_streams {
     ($($stream:ty),*) => {$(
         /// As the trait has it, only the last caller is woken.
@@ -197,7 +210,7 @@ macro_rules! impl_streams {
                 context: &mut Context<'_>,
                 data: &[IoSlice<'_>],
             ) -> Poll<io::Result<usize>> {
-                self.poll_with(Interest::Write, context, |mut it| it.write_vectored(data))
+                self.poll_with(Interest::Write, context, |it| write_slices(it, data))
             }
 
             fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

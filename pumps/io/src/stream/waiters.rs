@@ -1,6 +1,6 @@
 //! The futures that wait on one source.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
@@ -15,7 +15,7 @@ use crate::registration::Registration;
 
 /// How many operations one direction may make between two rounds of the pump. Without a limit,
 /// a future that loops on a source that is always ready would never return to the loop.
-const BUDGET: u32 = 32;
+const BUDGET: u8 = 32;
 
 pub(super) struct Waiters {
     pub(super) registration: Registration,
@@ -25,53 +25,60 @@ pub(super) struct Waiters {
     is_queued: Cell<bool>,
 }
 
+type Seats = RefCell<Slab<Option<Waker>>>;
+
 #[derive(Default)]
 struct Side {
     /// Of the last caller of `poll_read` or `poll_write`.
     last_poller: Cell<Option<Waker>>,
-    /// Of futures, any number of which may wait at once.
-    futures: RefCell<Slab<Option<Waker>>>,
+    /// Of futures, any number of which may wait at once. Most streams have none.
+    futures: OnceCell<Box<Seats>>,
     is_awaited: Cell<bool>,
     /// A round of the pump, and the operations made since.
-    spent: Cell<(u64, u32)>,
+    round: Cell<u32>,
+    spent: Cell<u8>,
 }
 
 impl Side {
-    fn spend(&self, round: u64) -> bool {
-        let (last_round, spent) = self.spent.get();
-        let spent = if last_round == round { spent } else { 0 };
-        self.spent.set((round, BUDGET.min(spent + 1)));
+    #[inline]
+    fn spend(&self, round: u32) -> bool {
+        let spent = if self.round.replace(round) == round { self.spent.get() } else { 0 };
+        self.spent.set(BUDGET.min(spent + 1));
         spent < BUDGET
     }
 
     fn wake(&self) {
         self.is_awaited.set(false);
-        let futures: Vec<_> =
-            self.futures.borrow_mut().iter_mut().filter_map(|(_, waker)| waker.take()).collect();
-        self.last_poller.take().into_iter().chain(futures).for_each(Waker::wake);
+        self.last_poller.take().into_iter().for_each(Waker::wake);
+        if let Some(seats) = self.futures.get() {
+            let wakers: Vec<_> =
+                seats.borrow_mut().iter_mut().filter_map(|it| it.1.take()).collect();
+            wakers.into_iter().for_each(Waker::wake);
+        }
     }
 }
 
 /// Where one future keeps its waker. It leaves nothing behind when it is dropped.
 pub(super) struct Seat<'a> {
-    side: &'a Side,
+    seats: &'a Seats,
     key: Option<usize>,
 }
 
 impl Seat<'_> {
     pub(super) fn keep(&mut self, waker: &Waker) {
         let waker = waker.clone();
-        let mut futures = self.side.futures.borrow_mut();
-        let key = *self.key.get_or_insert_with(|| futures.insert(None));
-        let old = futures[key].replace(waker);
-        drop(futures);
+        let mut seats = self.seats.borrow_mut();
+        let key = *self.key.get_or_insert_with(|| seats.insert(None));
+        let old = seats[key].replace(waker);
+        // A waker's destructor may be user code.
+        drop(seats);
         drop(old);
     }
 }
 
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        let waker = self.key.map(|key| self.side.futures.borrow_mut().remove(key));
+        let waker = self.key.map(|key| self.seats.borrow_mut().remove(key));
         drop(waker);
     }
 }
@@ -87,14 +94,16 @@ impl Waiters {
         })
     }
 
+    #[inline]
     fn side(&self, direction: Interest) -> &Side {
         if direction == Interest::Read { &self.reading } else { &self.writing }
     }
 
     pub(super) fn seat(&self, direction: Interest) -> Seat<'_> {
-        Seat { side: self.side(direction), key: None }
+        Seat { seats: self.side(direction).futures.get_or_init(Box::default), key: None }
     }
 
+    #[inline]
     pub(super) fn keep_poller(&self, direction: Interest, waker: &Waker) {
         self.side(direction).last_poller.set(Some(waker.clone()));
     }
@@ -119,18 +128,22 @@ impl Waiters {
         Poll::Pending
     }
 
+    #[inline]
     fn may_be_ready(&self, direction: Interest) -> bool {
         self.registration.ready().meets(direction.mask())
     }
 
+    #[inline]
     fn is_due(&self, direction: Interest) -> bool {
         self.side(direction).is_awaited.get() && self.may_be_ready(direction)
     }
 
+    #[inline]
     fn any_is_due(&self) -> bool {
         self.is_due(Interest::Read) || self.is_due(Interest::Write)
     }
 
+    #[inline]
     fn queue_if_due(self: &Rc<Self>) {
         if self.any_is_due() && !self.is_queued.replace(true) {
             self.registration.reactor.enqueue(Rc::<Self>::downgrade(self));

@@ -93,7 +93,7 @@ impl<T: AsFd> Source for Fd<T> {
         // kqueue would take a regular file, but never report its end. Refuse it as epoll does.
         let has_epoll = cfg!(any(target_os = "linux", target_os = "android"));
         if !has_epoll && FileType::from_raw_mode(fstat(&self.inner)?.st_mode).is_file() {
-            return Err(io::ErrorKind::PermissionDenied.into());
+            return Err(rustix::io::Errno::PERM.into());
         }
         SourceFd(&self.as_fd().as_raw_fd()).register(registry, token, interest)
     }

@@ -2,6 +2,8 @@
 
 mod fairness;
 mod files;
+#[cfg(unix)]
+mod model;
 mod nesting;
 mod streams;
 mod support;

@@ -37,6 +37,19 @@ fn tcp_carries_much_data_both_ways_at_once_and_closes_by_halves() {
 }
 
 #[test]
+fn a_vectored_write_keeps_its_slices_in_order() {
+    let (main, (ours, mut peer), data) = (io_loop(), pair(), much_data());
+    let mut stream = Async::new(main.pump(), ours).unwrap();
+    for len in [2, 1024, 1025] {
+        let slices = [&data[..1], &[], &data[1..len]].map(std::io::IoSlice::new);
+        assert_eq!(block_on(stream.write_vectored(&slices)).unwrap(), len);
+        let mut received = vec![0; len];
+        std::io::Read::read_exact(&mut peer, &mut received).unwrap();
+        assert_eq!(received, data[..len]);
+    }
+}
+
+#[test]
 fn a_refused_connection_is_an_error() {
     let (main, (_ours, not_listening)) = (io_loop(), pair());
     let result = block_on(Async::connect(main.pump(), not_listening.local_addr().unwrap()));
