@@ -47,7 +47,8 @@ fn rows(what: &str, unit: &'static str, meter: Meter) -> impl Iterator<Item = Ro
         let load = Load { connections, request: HTTP_REQUEST, response_len };
         Row::new(format!("http {what}, {connections} open"), unit)
             .ours("io pump, hyper", entry(load, servers::http_by_futures))
-            .peer("tokio, hyper", entry(load, servers::http_on_tokio))
+            .peer("tokio, hyper", entry(load, servers::http_on_tokio::<true>))
+            .peer("tokio, hyper, no writev", entry(load, servers::http_on_tokio::<false>))
             .reference("bare mio, canned reply", entry(load, servers::http_on_mio))
     });
     echo.into_iter().chain(http)

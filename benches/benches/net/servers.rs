@@ -90,18 +90,24 @@ pub fn echo_by_watches(streams: Vec<TcpStream>) {
 async fn http(
     io: impl rt::Read + rt::Write + Unpin,
     timer: impl rt::Timer + Send + Sync + 'static,
+    vectored: bool,
 ) {
     let hello = |_| async { Ok::<_, Infallible>(Response::new(Full::new(Bytes::from("hello\n")))) };
     // The client ends with a reset.
-    _ = http1::Builder::new().timer(timer).serve_connection(io, service_fn(hello)).await;
+    _ = http1::Builder::new()
+        .timer(timer)
+        .writev(vectored)
+        .serve_connection(io, service_fn(hello))
+        .await;
 }
 
 pub fn http_by_futures(streams: Vec<TcpStream>) {
-    on_io_pump(streams, |stream| http(Io(stream), Timer));
+    on_io_pump(streams, |stream| http(Io(stream), Timer, true));
 }
 
-pub fn http_on_tokio(streams: Vec<TcpStream>) {
-    on_tokio(streams, |stream| http(TokioIo::new(stream), TokioTimer::new()));
+/// hyper writes vectored by default. Not doing so can be faster for small responses.
+pub fn http_on_tokio<const VECTORED: bool>(streams: Vec<TcpStream>) {
+    on_tokio(streams, |stream| http(TokioIo::new(stream), TokioTimer::new(), VECTORED));
 }
 
 pub fn register(streams: Vec<TcpStream>) -> (Poll, Vec<net::TcpStream>) {
