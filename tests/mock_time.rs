@@ -3,6 +3,7 @@
 mod common;
 
 use std::cell::Cell;
+use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -164,7 +165,7 @@ fn the_clock_waits_for_values_in_channels_and_for_idle_handlers() {
     on_each_pump(|t| {
         let (log, worker) = (t.log, t.worker());
         let receive = move |()| {
-            local().on_idle(move || std::ops::ControlFlow::Break(log.push("idle"))).detach();
+            on_idle(ControlFlow::Break(()), log.task("idle")).detach();
         };
         let sender = worker.runner.task(move || local().channel(1, receive)).call().unwrap();
         let sender = sender.wait().unwrap();

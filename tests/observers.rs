@@ -77,8 +77,11 @@ fn every_kind_of_work_is_seen_with_its_origin() {
         t.runner.task(|| {}).reply(drop).post().unwrap();
         let timer = t.local.timer(|_| {});
         timer.start(ms(1));
-        let tell =
-            move |event: &str, at| (event == "before").then(|| log.push(at - line)).unwrap_or(());
+        let tell = move |event: &str, at| {
+            if event == "before" {
+                log.push(at - line);
+            }
+        };
         let _observer = t.local.observe(Tell(tell));
         t.pass(1);
         log.expect(&["2", "3", "4", "4", "5"]);

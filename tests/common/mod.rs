@@ -6,10 +6,11 @@ mod log;
 mod panics;
 mod rig;
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 pub use log::{Log, Probe};
-use message_loop::{LocalRunner, PostError, RunLoop, TaskRunner};
+use message_loop::{LocalRunner, PostError, RunLoop, Subscription, TaskRunner};
 pub use panics::{Bomb, assert_panics_here, panic_of};
 pub use rig::{Rig, Worker, on_each_pump, on_each_pump_with, with_small_backlog};
 
@@ -28,6 +29,14 @@ pub fn local() -> LocalRunner {
 /// Runs what is ready on this thread's loop, even when nested, and waits for no other loop.
 pub fn run_here() {
     RunLoop::new().allow_nested_tasks().run_until_idle().unwrap();
+}
+
+/// An idle handler that calls `action`, and gives `answer`.
+pub fn on_idle(answer: ControlFlow<()>, action: impl Fn() + 'static) -> Subscription {
+    local().on_idle(move || {
+        action();
+        answer
+    })
 }
 
 /// Runs `job` on a thread that is called "other" and has no loop.

@@ -12,10 +12,9 @@ use crate::common::*;
 /// An idle handler that stays, calls `action` and logs `name`.
 fn staying(t: &Rig, name: &'static str, action: impl Fn() + 'static) -> Subscription {
     let log = t.log;
-    t.local.on_idle(move || {
+    on_idle(Continue(()), move || {
         action();
         log.push(name);
-        Continue(())
     })
 }
 
@@ -43,8 +42,8 @@ fn it_runs_once_each_time_the_loop_goes_from_busy_to_idle() {
 fn break_or_a_dropped_subscription_drops_it_and_detach_keeps_it() {
     on_each_pump(|t| {
         let (once, unused) = (t.log.probe("once"), t.log.probe("unused"));
-        let _once = t.local.on_idle(move || Break(once.ran()));
-        drop(t.local.on_idle(move || Continue(unused.ran())));
+        let _once = on_idle(Break(()), move || once.ran());
+        drop(on_idle(Continue(()), move || unused.ran()));
         let kept = t.log.probe("kept");
         staying(t, "detached", move || _ = &kept).detach();
         t.settle();
@@ -64,7 +63,7 @@ fn break_or_a_dropped_subscription_drops_it_and_detach_keeps_it() {
 fn it_lets_the_loop_sleep() {
     on_each_pump(|t| {
         let (worker, (idle, idles)) = (t.worker(), mpsc::channel());
-        let register = move || local().on_idle(move || Continue(idle.send(()).unwrap())).detach();
+        let register = move || on_idle(Continue(()), move || idle.send(()).unwrap()).detach();
         worker.runner.post_task(register).unwrap();
         idles.recv().unwrap();
         worker.runner.post_delayed_task(HOUR, || {}).unwrap();
@@ -90,7 +89,7 @@ fn lifting_a_barrier_that_held_nothing_wakes_a_sleeping_loop_for_it() {
     on_each_pump(|t| {
         let (worker, (idle, idles)) = (t.worker(), mpsc::channel());
         let barrier = worker.runner.raise_barrier();
-        let register = move || local().on_idle(move || Break(idle.send(()).unwrap())).detach();
+        let register = move || on_idle(Break(()), move || idle.send(()).unwrap()).detach();
         worker.runner.task(register).pass_barriers().post().unwrap();
         assert!(idles.recv_timeout(ms(20)).is_err());
         drop(barrier);
@@ -102,7 +101,7 @@ fn lifting_a_barrier_that_held_nothing_wakes_a_sleeping_loop_for_it() {
 fn what_it_posts_runs_before_the_loop_rests() {
     on_each_pump(|t| {
         let log = t.log;
-        let _idle = t.local.on_idle(move || Break(local().post_task(log.task("task")).unwrap()));
+        let _idle = on_idle(Break(()), move || local().post_task(log.task("task")).unwrap());
         RunLoop::new().run_until_idle().unwrap();
         log.expect(&["task"]);
     });
@@ -115,7 +114,7 @@ fn it_may_unsubscribe_itself_and_others_and_subscribe_more() {
         let shared = subscriptions.clone();
         let first = staying(t, "first", move || {
             drop(shared.take());
-            local().on_idle(move || Break(log.push("new"))).detach();
+            on_idle(Break(()), move || log.push("new")).detach();
         });
         subscriptions.set(vec![first, staying(t, "second", || {})]);
         t.settle();
