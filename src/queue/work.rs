@@ -190,7 +190,8 @@ impl WorkQueue {
         }
         drop(posts);
 
-        if news.includes(News::DEADLINE) {
+        // A cut must see every deadline before it, even one whose poster has yet to signal.
+        if news.includes(News::DEADLINE) || control.is_some() {
             self.next_deadline = self.next_deadline.min(self.incoming.slots.lock().known_deadline);
         }
         if let Some((header, task)) = self.doorbell.filter(|_| news.includes(News::DOORBELL)) {
