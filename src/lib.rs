@@ -35,6 +35,8 @@
 mod diagnostics;
 mod error;
 mod host;
+#[cfg(all(test, message_loop_loom))]
+mod interleavings;
 mod message_loop;
 mod pump;
 mod queue;
