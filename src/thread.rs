@@ -2,6 +2,7 @@
 
 use std::panic::Location;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{fmt, io};
 
 use crossbeam_channel::Sender;
@@ -83,7 +84,8 @@ impl<P: Pump> Thread<P> {
     /// and nested runs return [`RunError::Stopped`]. A thread that stops itself does not join.
     ///
     /// # Errors
-    /// The first panic that the thread caught in its life.
+    /// The first panic that the thread caught in its life. Also if the pump's waker fails for a
+    /// whole second: the thread is then left unjoined.
     pub fn stop(mut self) -> Result<(), TaskPanic> {
         self.shut_down(Shutdown::RunAccepted)
     }
@@ -91,7 +93,7 @@ impl<P: Pump> Thread<P> {
     /// Like [`stop`](Self::stop), but drops the waiting tasks instead of running them.
     ///
     /// # Errors
-    /// The first panic that the thread caught in its life.
+    /// As for `stop`.
     pub fn stop_now(mut self) -> Result<(), TaskPanic> {
         self.shut_down(Shutdown::DropAccepted)
     }
@@ -102,10 +104,23 @@ impl<P: Pump> Thread<P> {
         if thread.thread().id() == thread::current().id() {
             return Ok(());
         }
+        if !self.wake_to_join(&thread) {
+            return Err(TaskPanic::new(Location::caller(), Box::new(CANNOT_WAKE)));
+        }
         let panic = thread
             .join()
             .unwrap_or_else(|payload| Some(TaskPanic::new(Location::caller(), payload)));
         panic.map_or(Ok(()), Err)
+    }
+
+    /// No later post will make up for a wake that fails now, so this tries for a second.
+    fn wake_to_join(&self, thread: &JoinHandle<Option<TaskPanic>>) -> bool {
+        (0..20).any(|_| {
+            self.runner.incoming.attention.try_wake_pump() || {
+                thread::sleep(Duration::from_millis(50));
+                thread.is_finished()
+            }
+        })
     }
 }
 
@@ -251,6 +266,7 @@ impl ThreadBuilder {
     }
 }
 
+const CANNOT_WAKE: &str = "the pump's waker keeps failing, so the thread was not joined";
 const NEEDS_HOST: &str =
     "this pump needs a host to own the thread: use MessageLoop::with_pump on the host's thread";
 

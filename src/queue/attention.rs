@@ -115,6 +115,17 @@ impl Attention {
         }
     }
 
+    /// Wakes the pump whatever the state, and returns whether that worked.
+    pub(crate) fn try_wake_pump(&self) -> bool {
+        self.waker.try_wake()
+    }
+
+    /// Asleep in spite of news, as after a wake that failed.
+    #[inline]
+    pub(super) fn is_owed_a_wake(&self) -> bool {
+        self.state.load(Relaxed) > ASLEEP
+    }
+
     /// A signal for what the caller has written under one of the queue's locks, or
     /// [`News::NONE`] for what the loop's own thread has written.
     #[inline]

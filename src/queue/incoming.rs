@@ -244,7 +244,9 @@ impl IncomingQueue {
         self.admit(header, self.is_closed())?;
         let key = shared.slots.insert(self.sequence.next_shared(), header, deadline, task);
         let news = match deadline {
-            Some(time) if time >= shared.known_deadline => None,
+            Some(time) if time >= shared.known_deadline => {
+                self.attention.is_owed_a_wake().then_some(News::NONE)
+            }
             Some(time) => {
                 shared.known_deadline = time;
                 Some(News::DEADLINE)
