@@ -17,8 +17,10 @@ pub(super) const CHECKS: &[Check<Subject>] = checks![
 
 /// Waits until the loop stays in one `wait` for a while.
 fn settle(thread: &Running) {
+    let start = thread.counts.wait_edges.load(SeqCst);
     wait_until(|| {
         let before = thread.counts.wait_edges.load(SeqCst);
+        assert!(before - start < 1_000, "the pump keeps returning with nothing to do");
         thread::sleep(30 * MS);
         before % 2 == 1 && thread.counts.wait_edges.load(SeqCst) == before
     });
