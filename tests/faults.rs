@@ -1,0 +1,412 @@
+//! When the system, a pump or a limit says no, the answer is a clear error and never a hang.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use message_loop::testing::check_pump;
+use message_loop::{
+    DefaultPump, MessageLoop, PostError, Pump, PumpWaker, RunError, RunLoop, Thread, Wait,
+};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Fails the test if `body` hangs.
+fn in_time(body: impl FnOnce() + Send + 'static) {
+    let (running, ended) = mpsc::channel::<()>();
+    let thread = thread::spawn(move || {
+        let _running = running;
+        body();
+    });
+    assert_eq!(ended.recv_timeout(PATIENCE), Err(RecvTimeoutError::Disconnected), "it hangs");
+    thread.join().unwrap();
+}
+
+fn message_of_panic(body: impl FnOnce()) -> String {
+    let payload = panic::catch_unwind(AssertUnwindSafe(body)).expect_err("it did not panic");
+    let text = payload.downcast_ref::<&str>().map(|text| text.to_string());
+    text.unwrap_or_else(|| *payload.downcast().unwrap())
+}
+
+type Fault = fn() -> io::Result<()>;
+
+const FAILS: Fault = || Err(io::Error::other("out of order"));
+const PANICS: Fault = || panic!("out of order");
+const WORKS: Fault = || Ok(());
+
+/// A pump that sleeps on a channel, and has faults to order.
+struct FaultyPump {
+    wakes: (Sender<()>, Receiver<()>),
+    /// Hears each time that the pump goes to sleep.
+    sleeps: Sender<()>,
+    longest_sleep: Duration,
+    on_wait: Fault,
+    on_wake: Fault,
+    faulty_wakes: usize,
+}
+
+impl FaultyPump {
+    fn sound() -> Self {
+        Self {
+            wakes: mpsc::channel(),
+            sleeps: mpsc::channel().0,
+            longest_sleep: Duration::MAX,
+            on_wait: WORKS,
+            on_wake: WORKS,
+            faulty_wakes: 0,
+        }
+    }
+
+    /// A thread that is asleep, and whose next wakes meet `on_wake`.
+    fn asleep(on_wake: Fault, faulty_wakes: usize) -> Thread<Self> {
+        let (sleeps, asleep) = mpsc::channel();
+        let pump = Self { sleeps, on_wake, faulty_wakes, ..Self::sound() };
+        let thread = Thread::spawn_with_pump("faulty", || Ok(pump)).unwrap();
+        asleep.recv().unwrap();
+        thread
+    }
+}
+
+impl Pump for FaultyPump {
+    fn waker(&self) -> PumpWaker {
+        let (wakes, on_wake, faulty) = (self.wakes.0.clone(), self.on_wake, self.faulty_wakes);
+        let calls = AtomicUsize::new(0);
+        PumpWaker::new(move || {
+            if calls.fetch_add(1, SeqCst) < faulty {
+                on_wake()?;
+            }
+            wakes.send(()).map_err(io::Error::other)
+        })
+    }
+
+    fn as_wait(&self) -> Option<&dyn Wait> {
+        Some(self)
+    }
+}
+
+impl Wait for FaultyPump {
+    fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        let _ = self.sleeps.send(());
+        let left = deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
+        (self.on_wait)()?;
+        let _ = self.wakes.1.recv_timeout(left.min(self.longest_sleep));
+        Ok(false)
+    }
+
+    fn poll(&self) -> io::Result<bool> {
+        Ok(false)
+    }
+}
+
+#[test]
+fn a_pump_that_cannot_be_made_fails_the_spawn() {
+    in_time(|| {
+        for fault in [FAILS, PANICS] {
+            let thread = Thread::spawn_with_pump("x", move || fault().map(|()| DefaultPump::new()));
+            assert!(thread.unwrap_err().to_string().contains("out of order"));
+        }
+    });
+}
+
+#[test]
+fn a_pump_that_needs_a_host_fails_the_spawn_and_the_run() {
+    struct Hosted;
+
+    impl Pump for Hosted {
+        fn waker(&self) -> PumpWaker {
+            PumpWaker::new(WORKS)
+        }
+
+        fn as_wait(&self) -> Option<&dyn Wait> {
+            None
+        }
+    }
+
+    in_time(|| {
+        let error = Thread::spawn_with_pump("x", || Ok(Hosted)).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::Unsupported);
+        let _main = MessageLoop::with_pump(Hosted);
+        assert!(matches!(RunLoop::new().run(), Err(RunError::HostOwned)));
+    });
+}
+
+#[test]
+fn a_wait_that_fails_or_panics_ends_the_run_and_leaves_the_loop_usable() {
+    in_time(|| {
+        for on_wait in [FAILS, PANICS] {
+            let main = MessageLoop::with_pump(FaultyPump { on_wait, ..FaultyPump::sound() });
+            let run = || RunLoop::new().run().unwrap_or_else(|error| panic!("{error}"));
+            assert!(message_of_panic(run).contains("out of order"));
+            let (log, ran) = mpsc::channel();
+            main.task_runner().post_task(move || log.send(()).unwrap()).unwrap();
+            RunLoop::new().run_until_idle().unwrap();
+            ran.try_recv().unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_thread_whose_wait_fails_or_panics_closes_and_stop_says_why() {
+    in_time(|| {
+        for on_wait in [FAILS, PANICS] {
+            let (exit, exited) = mpsc::channel();
+            let pump = FaultyPump { on_wait, ..FaultyPump::sound() };
+            let builder = Thread::builder("x").on_exit(move |_| exit.send(()).unwrap());
+            let thread = builder.spawn_with_pump(|| Ok(pump)).unwrap();
+            exited.recv().unwrap();
+            assert_eq!(thread.task_runner().post_task(|| {}), Err(PostError::Closed));
+            assert!(thread.stop().unwrap_err().message().contains("out of order"));
+        }
+    });
+}
+
+#[test]
+fn after_a_wake_that_fails_or_panics_the_next_post_tries_again() {
+    in_time(|| {
+        for on_wake in [FAILS, PANICS] {
+            let thread = FaultyPump::asleep(on_wake, 2);
+            let (log, ran) = mpsc::channel();
+            for number in 0..3 {
+                let log = log.clone();
+                thread.task_runner().post_task(move || log.send(number).unwrap()).unwrap();
+            }
+            assert!(ran.iter().take(3).eq(0..3));
+            thread.stop().unwrap();
+        }
+    });
+}
+
+#[test]
+fn after_a_wake_that_fails_a_later_delayed_post_tries_again() {
+    in_time(|| {
+        let thread = FaultyPump::asleep(FAILS, 1);
+        let (log, ran) = mpsc::channel();
+        for number in 1..=2 {
+            let (log, delay) = (log.clone(), Duration::from_millis(number));
+            thread
+                .task_runner()
+                .post_delayed_task(delay, move || log.send(number).unwrap())
+                .unwrap();
+        }
+        assert!(ran.iter().take(2).eq(1..=2));
+    });
+}
+
+#[test]
+fn a_stop_whose_wake_fails_tries_again() {
+    in_time(|| {
+        [FAILS, PANICS]
+            .into_iter()
+            .for_each(|on_wake| FaultyPump::asleep(on_wake, 2).stop().unwrap())
+    });
+}
+
+#[test]
+fn a_stop_that_can_never_wake_its_thread_says_so() {
+    in_time(|| {
+        let error = FaultyPump::asleep(FAILS, usize::MAX).stop().unwrap_err();
+        assert!(error.message().contains("waker"), "{error}");
+    });
+}
+
+#[test]
+fn the_conformance_suite_tells_a_restless_pump_from_a_sound_one() {
+    in_time(|| {
+        check_pump(|| Ok(FaultyPump::sound()));
+        let restless =
+            || Ok(FaultyPump { longest_sleep: Duration::from_micros(200), ..FaultyPump::sound() });
+        let message = message_of_panic(|| check_pump(restless));
+        assert!(message.contains("breaks the rule") && message.contains("idle"), "{message}");
+    });
+}
+
+#[test]
+fn a_thread_has_its_name_and_runs_its_hooks_around_its_tasks() {
+    let (log, events) = mpsc::channel();
+    let note = |event| {
+        let log = log.clone();
+        move || log.send(format!("{event} on {}", thread::current().name().unwrap())).unwrap()
+    };
+    let (start, exit) = (note("start"), note("exit"));
+    let builder = Thread::builder("décodeur").on_start(move |_| start()).on_exit(move |_| exit());
+    let thread = builder.spawn().unwrap();
+    assert_eq!(events.try_recv().unwrap(), "start on décodeur");
+    thread.task_runner().post_task(note("task")).unwrap();
+    thread.stop().unwrap();
+    assert!(events.try_iter().eq(["task on décodeur", "exit on décodeur"]));
+}
+
+#[test]
+fn a_thread_has_the_stack_that_it_asked_for() {
+    let thread = Thread::builder("deep").stack_size(64 << 20).spawn().unwrap();
+    // This would overflow the default of 2 MiB.
+    thread.task_runner().post_task(|| _ = std::hint::black_box(&mut [1_u8; 16 << 20])).unwrap();
+    thread.stop().unwrap();
+}
+
+#[test]
+fn a_bad_name_or_a_hook_that_panics_is_an_error() {
+    in_time(|| {
+        assert_eq!(Thread::spawn("a\0b").unwrap_err().kind(), io::ErrorKind::InvalidInput);
+        let start = Thread::builder("x").on_start(|_| panic!("no start")).spawn();
+        assert!(start.unwrap_err().to_string().contains("no start"));
+        let exit = Thread::builder("x").on_exit(|_| panic!("no exit")).spawn().unwrap();
+        assert_eq!(exit.stop().unwrap_err().message(), "no exit");
+    });
+}
+
+/// Tests that change the whole process.
+#[cfg(target_os = "linux")]
+mod alone {
+    use std::process::Command;
+    use std::{env, fs};
+
+    use message_loop::{LocalRunner, LoopOptions, TaskRunner};
+    use message_loop_io::IoPump;
+    use rlimit::Resource;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    /// Runs the calling test again in a child process, where it calls `body`.
+    fn in_child(body: fn()) {
+        if env::var_os("FAULTS_CHILD").is_some() {
+            return in_time(body);
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["--exact", thread::current().name().unwrap()]).env("FAULTS_CHILD", "1");
+        let output = child.output().unwrap();
+        let passed = String::from_utf8_lossy(&output.stdout).contains(" 1 passed");
+        assert!(output.status.success() && passed, "{output:?}");
+    }
+
+    fn limit(resource: Resource, value: usize) {
+        resource.set(value as u64, resource.get_hard().unwrap()).unwrap();
+    }
+
+    fn allow_more_memory(bytes: usize) {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")).unwrap();
+        let kib: usize = size.trim_end_matches("kB").trim().parse().unwrap();
+        limit(Resource::AS, kib * 1024 + bytes);
+    }
+
+    #[test]
+    fn a_thread_that_the_system_refuses_is_an_error() {
+        in_child(|| {
+            allow_more_memory(256 * MIB);
+            let error = Thread::builder("x").stack_size(512 * MIB).spawn().unwrap_err();
+            assert!(error.raw_os_error().is_some(), "{error}");
+            Thread::spawn("x").unwrap().stop().unwrap();
+        });
+    }
+
+    #[test]
+    fn an_io_pump_short_of_any_descriptor_is_an_error_and_leaks_none() {
+        in_child(|| {
+            let open = || fs::read_dir("/proc/self/fd").unwrap().count();
+            let (before, plenty) = (open(), Resource::NOFILE.get_soft().unwrap() as usize);
+            let enough = (0..plenty).find(|&most| {
+                limit(Resource::NOFILE, most);
+                let thread = Thread::spawn_with_pump("io", IoPump::new);
+                limit(Resource::NOFILE, plenty);
+                let error = thread.err().map(|error| error.to_string());
+                assert_eq!(open(), before);
+                error.inspect(|error| assert!(error.contains("os error 24"), "{error}")).is_none()
+            });
+            assert!(enough.unwrap() > 0);
+        });
+    }
+
+    /// Posts until refused, under a cap not far above `limit`, then checks that the loop recovers.
+    fn flood(options: LoopOptions, limit: usize, post: fn(&TaskRunner) -> Result<(), PostError>) {
+        let main = MessageLoop::with_options(DefaultPump::new(), options);
+        let runner = main.task_runner();
+        // The allocator reserves up to 128 MiB at a time for each thread.
+        allow_more_memory(limit + limit / 2 + 256 * MIB);
+        let fill =
+            || assert_eq!((0..).find_map(|_: u64| post(&runner).err()), Some(PostError::Full));
+        thread::scope(|scope| drop(scope.spawn(fill)));
+        for is_last in [false, true] {
+            let (log, ran) = mpsc::channel();
+            runner.task(move || log.send(()).unwrap()).pass_barriers().post().unwrap();
+            RunLoop::new().run_until_idle().unwrap();
+            ran.try_recv().unwrap();
+            post(&runner).unwrap();
+            if !is_last && limit < 1024 * MIB {
+                fill();
+            }
+        }
+    }
+
+    fn carrying<const BYTES: usize>() -> impl FnOnce() + Send {
+        let cargo = [1_u8; BYTES];
+        move || _ = std::hint::black_box(&cargo)
+    }
+
+    #[test]
+    fn the_default_backlog_limit_refuses_posts_before_memory_runs_out() {
+        in_child(|| {
+            flood(LoopOptions::new(), 1024 * MIB, |runner| runner.post_task(carrying::<7000>()))
+        });
+    }
+
+    #[test]
+    fn every_kind_of_task_counts_toward_the_backlog_limit() {
+        in_child(|| {
+            let posts: [fn(&TaskRunner) -> _; _] = [
+                |runner| runner.post_task(|| {}),
+                |runner| runner.post_task(carrying::<50_000>()),
+                |runner| runner.task(|| {}).post_cancelable().map(drop),
+                |runner| runner.task(carrying::<50_000>()).post_cancelable().map(drop),
+                |runner| runner.post_delayed_task(Duration::from_nanos(1), || {}),
+                |runner| runner.post_delayed_task(Duration::from_nanos(1), carrying::<50_000>()),
+            ];
+            for post in posts {
+                flood(LoopOptions::new().backlog_limit(2 * MIB), 2 * MIB, post);
+            }
+        });
+    }
+
+    #[test]
+    fn endless_nesting_is_an_error_on_a_default_stack() {
+        fn nest(depth: usize, log: Sender<usize>) {
+            let (inner_log, runner) = (log.clone(), LocalRunner::current().unwrap());
+            let deeper = runner.task(move || nest(depth + 1, inner_log)).post_cancelable().unwrap();
+            if let Err(RunError::TooDeep) = RunLoop::new().allow_nested_tasks().run_until_idle() {
+                deeper.cancel();
+                log.send(depth).unwrap();
+            }
+        }
+
+        in_child(|| {
+            allow_more_memory(256 * MIB);
+            let thread = Thread::spawn("deep").unwrap();
+            let (log, refused_at) = mpsc::channel();
+            thread.task_runner().post_task(move || nest(0, log)).unwrap();
+            assert_eq!(refused_at.recv(), Ok(RunLoop::MAX_NESTING));
+            thread.stop().unwrap();
+        });
+    }
+
+    #[test]
+    fn a_second_loop_on_one_thread_panics_at_the_callers_line() {
+        in_child(|| {
+            let main = MessageLoop::new();
+            let (log, places) = mpsc::channel();
+            panic::set_hook(Box::new(move |panic| {
+                let place = panic.location().unwrap();
+                log.send((place.file().to_owned(), place.line())).unwrap();
+            }));
+            let (line, message) = (line!(), message_of_panic(|| drop(MessageLoop::new())));
+            drop(panic::take_hook());
+            assert_eq!(places.try_recv(), Ok((file!().to_owned(), line)));
+            assert!(message.contains("already has a MessageLoop"));
+            assert!(main.task_runner().is_current());
+        });
+    }
+}
