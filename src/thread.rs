@@ -49,8 +49,8 @@ impl Thread {
             name: name.into(),
             stack_size: None,
             options: LoopOptions::new(),
-            on_start: Box::new(|_| {}),
-            on_exit: Box::new(|_| {}),
+            on_start: None,
+            on_exit: None,
         }
     }
 }
@@ -158,8 +158,8 @@ pub struct ThreadBuilder {
     name: String,
     stack_size: Option<usize>,
     options: LoopOptions,
-    on_start: Hook,
-    on_exit: Hook,
+    on_start: Option<Hook>,
+    on_exit: Option<Hook>,
 }
 
 impl ThreadBuilder {
@@ -177,13 +177,13 @@ impl ThreadBuilder {
 
     /// Runs `hook` on the new thread, before any task and before `spawn` returns.
     pub fn on_start(mut self, hook: impl FnOnce(&LocalRunner) + Send + 'static) -> Self {
-        self.on_start = Box::new(hook);
+        self.on_start = Some(Box::new(hook));
         self
     }
 
     /// Runs `hook` on the thread after its last task, before its loop is destroyed.
     pub fn on_exit(mut self, hook: impl FnOnce(&LocalRunner) + Send + 'static) -> Self {
-        self.on_exit = Box::new(hook);
+        self.on_exit = Some(Box::new(hook));
         self
     }
 
@@ -249,7 +249,12 @@ impl ThreadBuilder {
         let message_loop = MessageLoop::with_options(pump, self.options);
         let local = message_loop.local_runner();
         let core = &local.core;
-        core.run_callback(origin, || (self.on_start)(&local));
+        let run_hook = |hook: Option<Hook>| {
+            if let Some(hook) = hook {
+                core.run_callback(origin, || hook(&local));
+            }
+        };
+        run_hook(self.on_start);
         if let Some(panic) = core.take_panic() {
             panic.resume();
         }
@@ -260,7 +265,7 @@ impl ThreadBuilder {
             core.incoming.close(Shutdown::RunAccepted);
         }
         core.drain();
-        core.run_callback(origin, || (self.on_exit)(&local));
+        run_hook(self.on_exit);
         core.destroy();
         core.take_panic()
     }
