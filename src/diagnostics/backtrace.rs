@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 
 use crate::task::Origin;
@@ -59,24 +60,24 @@ impl TaskBacktrace {
 
     /// The backtrace of a panic that was just caught from the code registered at `origin`.
     pub(crate) fn of_panic(origin: Origin) -> Self {
-        let known = UNWINDING.take().or_else(Self::current);
-        known.filter(|known| known.origin == origin).unwrap_or_else(|| Self::new(origin, known))
+        let mut known = [UNWINDING.take(), Self::current()].into_iter().flatten();
+        known.find(|known| known.origin == origin).unwrap_or(Self::new(origin, Self::current()))
     }
 
     /// Runs `task` with this as the current backtrace.
     pub(super) fn enter(self, task: impl FnOnce()) {
-        struct Restore(Option<TaskBacktrace>);
+        /// Dropped only by a panic.
+        struct Unwind(Option<TaskBacktrace>);
 
-        impl Drop for Restore {
+        impl Drop for Unwind {
             fn drop(&mut self) {
                 UNWINDING.set(CURRENT.replace(self.0));
             }
         }
 
-        let restore = Restore(CURRENT.replace(Some(self)));
+        let unwind = Unwind(CURRENT.replace(Some(self)));
         task();
-        drop(restore);
-        UNWINDING.set(None);
+        CURRENT.set(ManuallyDrop::new(unwind).0);
     }
 }
 

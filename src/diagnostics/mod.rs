@@ -7,6 +7,7 @@ mod backtrace;
 mod monitor;
 mod probe;
 mod slow;
+mod span;
 mod statistics;
 mod watchdog;
 

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use tracing::Span;
+
 use super::probe::Probe;
 use super::statistics::Sites;
 use super::watchdog::{Pulse, Watch};
-use super::{Probes, SlowTask, SlowTasks, Statistics, TaskBacktrace};
+use super::{Probes, SlowTask, SlowTasks, Statistics, TaskBacktrace, span};
 use crate::sync::{Lock, real_now};
 use crate::task::{Header, Origin};
 
@@ -26,9 +28,9 @@ pub(crate) struct Tools {
 
 impl Tools {
     pub(crate) fn probes(&self) -> Probes {
-        let time = self.spans || self.statistics.is_some() || self.slow_tasks.is_some();
-        let lineage = self.spans || self.backtraces;
-        Probes { any: time || lineage || self.watchdog.is_some(), time, lineage }
+        let Self { spans, backtraces, .. } = *self;
+        let time = spans || self.statistics.is_some() || self.slow_tasks.is_some();
+        Probes { any: time || backtraces || self.watchdog.is_some(), time, spans, backtraces }
     }
 }
 
@@ -39,8 +41,7 @@ thread_local! {
 
 pub(crate) struct Monitor {
     thread: String,
-    spans: bool,
-    backtraces: bool,
+    probes: Probes,
     sites: Option<Arc<Lock<Sites>>>,
     slow_tasks: Option<SlowTasks>,
     pulse: Option<Pulse>,
@@ -54,11 +55,11 @@ pub(crate) struct Monitor {
 impl Monitor {
     /// Makes this thread's monitor, if any tool is on.
     pub(crate) fn bind(tools: Tools) -> Option<Rc<Self>> {
-        tools.probes().are_on().then(|| {
+        let probes = tools.probes();
+        probes.are_on().then(|| {
             let thread = thread::current().name().unwrap_or("unnamed").to_owned();
             let monitor = Rc::new(Self {
-                spans: tools.spans,
-                backtraces: tools.backtraces,
+                probes,
                 sites: tools.statistics.map(|statistics| statistics.add_loop()),
                 slow_tasks: tools.slow_tasks,
                 pulse: tools.watchdog.map(|watch| Pulse::new(watch, &thread)),
@@ -82,60 +83,65 @@ impl Monitor {
 
     pub(super) fn run_current(probe: Probe, task: impl FnOnce()) {
         let monitor = CURRENT.with(|current| current.borrow().clone());
-        let mut task = Some(task);
-        let task = &mut || task.take().expect("it is called once")();
         monitor.expect("a task runs on its loop").run(probe, task);
     }
 
     /// Runs user code that was never posted.
     pub(crate) fn run_callback(&self, origin: Origin, callback: impl FnOnce()) {
-        let mut callback = Some(callback);
         self.note_gap();
-        let probe = Probe { header: Header::at(origin), ready_at: None, lineage: None };
-        self.run(probe, &mut || callback.take().expect("it is called once")());
+        self.run(Probe { header: Header::at(origin), ready_at: None, lineage: None }, callback);
     }
 
-    fn run(&self, probe: Probe, task: &mut dyn FnMut()) {
+    /// Runs user code as a task that the caller has posted just now.
+    pub(crate) fn run_in_place(&self, header: Header, task: impl FnOnce()) {
+        self.note_gap();
+        self.run(self.probes.probe(header, None), task);
+    }
+
+    fn run(&self, probe: Probe, task: impl FnOnce()) {
+        let mut task = Some(task);
+        self.run_erased(probe, &mut || task.take().expect("it is called once")());
+    }
+
+    fn run_erased(&self, probe: Probe, task: &mut dyn FnMut()) {
         let Probe { header, ready_at, lineage } = probe;
-        let only_counts = !self.spans && self.slow_tasks.is_none() && self.pulse.is_none();
+        let (posted, parent) = lineage.map_or((Span::none(), None), |it| (it.span, it.parent));
+        let backtrace = TaskBacktrace::new(header.origin, parent);
+        let task = || if self.probes.backtraces { backtrace.enter(task) } else { task() };
+        if !self.probes.time && self.pulse.is_none() {
+            return task();
+        }
+
+        let only_counts = !self.probes.spans && self.slow_tasks.is_none() && self.pulse.is_none();
         let start = self.last_end.take().filter(|_| only_counts).unwrap_or_else(real_now);
         let queued =
             ready_at.map_or(Duration::ZERO, |ready_at| start.saturating_duration_since(ready_at));
-        let parent = lineage.as_ref().and_then(|lineage| lineage.backtrace);
-
-        let _span = self.spans.then(|| {
-            let span = tracing::info_span!(
-                target: "message_loop",
-                parent: None,
-                "task",
-                origin = %header.origin,
-                thread = self.thread,
-                priority = ?header.priority(),
-                queued_us = queued.as_micros() as u64,
-            );
-            span.follows_from(lineage.as_ref().and_then(|lineage| lineage.span.id()));
-            drop(lineage);
-            span.entered()
-        });
-        let backtrace = TaskBacktrace::new(header.origin, parent.filter(|_| self.backtraces));
-        let _timing = Timing {
-            monitor: self,
-            backtrace: &backtrace,
-            start,
-            queued,
-            nested: self.nested.get(),
-        };
+        let _span = self.probes.spans.then(|| span::enter(posted, header, &self.thread, queued));
+        let nested = self.nested.get();
+        let _timing = Timing { monitor: self, backtrace: &backtrace, start, queued, nested };
         let _beat = self.pulse.as_ref().map(|pulse| pulse.begin_task(backtrace, start));
-        if self.backtraces { backtrace.enter(task) } else { task() }
+        task();
     }
 
     /// Runs a nested run or a foreign modal loop, for which the enclosing task is not to blame.
     pub(crate) fn nest<R>(&self, inner: impl FnOnce() -> R) -> R {
         let _pause = self.pulse.as_ref().map(Pulse::pause);
-        let (start, before) = (real_now(), self.nested.get());
-        let result = inner();
-        self.nested.set(before + (real_now() - start));
-        result
+        let _nesting =
+            Nesting { total: &self.nested, before: self.nested.get(), start: real_now() };
+        inner()
+    }
+}
+
+/// Adds a nested run to the total as it ends, even by panicking. It covers the runs nested in it.
+struct Nesting<'a> {
+    total: &'a Cell<Duration>,
+    before: Duration,
+    start: Instant,
+}
+
+impl Drop for Nesting<'_> {
+    fn drop(&mut self) {
+        self.total.set(self.before + (real_now() - self.start));
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use tracing::Span;
 
-use super::{Monitor, TaskBacktrace};
+use super::{Monitor, TaskBacktrace, span};
 use crate::sync::real_now;
 use crate::task::Header;
 use crate::time::{Clock, Time};
@@ -14,8 +14,8 @@ use crate::time::{Clock, Time};
 pub(crate) struct Probes {
     pub(super) any: bool,
     pub(super) time: bool,
-    /// The poster's span and backtrace.
-    pub(super) lineage: bool,
+    pub(super) spans: bool,
+    pub(super) backtraces: bool,
 }
 
 pub(super) struct Probe {
@@ -26,8 +26,10 @@ pub(super) struct Probe {
 }
 
 pub(super) struct Lineage {
+    /// The task's own span, already linked to its post.
     pub(super) span: Span,
-    pub(super) backtrace: Option<TaskBacktrace>,
+    /// The backtrace of the task that posted it.
+    pub(super) parent: Option<TaskBacktrace>,
 }
 
 impl Probes {
@@ -47,14 +49,18 @@ impl Probes {
         move || Monitor::run_current(probe, task)
     }
 
-    fn probe(self, header: Header, deadline: Option<(&Clock, Time)>) -> Probe {
+    pub(super) fn probe(self, header: Header, deadline: Option<(&Clock, Time)>) -> Probe {
         let ready_at = self.time.then(real_now).and_then(|now| match deadline {
             None => Some(now),
             Some((clock, _)) if clock.is_mock() => None,
             Some((clock, time)) => clock.instant_of(time).map(|due| due.max(now)),
         });
-        let lineage =
-            || Box::new(Lineage { span: Span::current(), backtrace: TaskBacktrace::current() });
-        Probe { header, ready_at, lineage: self.lineage.then(lineage) }
+        let lineage = (self.spans || self.backtraces).then(|| {
+            Box::new(Lineage {
+                span: if self.spans { span::post(header) } else { Span::none() },
+                parent: TaskBacktrace::current().filter(|_| self.backtraces),
+            })
+        });
+        Probe { header, ready_at, lineage }
     }
 }

@@ -89,8 +89,10 @@ impl Statistics {
     pub fn sites(&self) -> Vec<SiteStatistics> {
         let mut merged = BTreeMap::<Origin, SiteStatistics>::new();
         for table in self.tables.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-            for site in table.lock().0.values() {
-                merged.entry(site.origin).and_modify(|sum| sum.add(site)).or_insert(*site);
+            // Copied first, since the loop waits for this lock after every task.
+            let sites: Vec<_> = table.lock().0.values().copied().collect();
+            for site in sites {
+                merged.entry(site.origin).and_modify(|sum| sum.add(&site)).or_insert(site);
             }
         }
         let mut sites: Vec<_> = merged.into_values().collect();

@@ -2,12 +2,13 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem};
 
 use crossbeam_channel::{Receiver, Sender};
+use slab::Slab;
 
 use super::TaskBacktrace;
 use crate::sync::Lock;
@@ -17,6 +18,7 @@ use crate::sync::Lock;
 /// It watches the loops that it is given to with
 /// [`LoopOptions::watchdog`](crate::LoopOptions::watchdog), until it is dropped. A loop that is
 /// idle, or waits in a nested run, is not stuck. While all are idle, the watchdog sleeps too.
+/// Dropping it waits for a report that is under way.
 ///
 /// ```
 /// use std::time::Duration;
@@ -94,9 +96,8 @@ impl Drop for Watchdog {
 }
 
 /// What the watchdog shares with its loops.
-#[derive(Debug)]
 pub(crate) struct Watch {
-    loops: Mutex<Vec<Weak<Watched>>>,
+    loops: Mutex<Slab<Arc<Watched>>>,
     /// It sleeps with no timeout, so the next task to start must nudge it.
     asleep: AtomicBool,
     ended: AtomicBool,
@@ -121,7 +122,19 @@ struct Running {
     reported: bool,
 }
 
+impl fmt::Debug for Watch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let loops = self.loops().len();
+        f.debug_struct("Watch").field("loops", &loops).finish_non_exhaustive()
+    }
+}
+
 impl Watch {
+    fn loops(&self) -> MutexGuard<'_, Slab<Arc<Watched>>> {
+        self.loops.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Looks once a threshold while tasks run. After two calm looks in a row it sleeps.
     fn patrol(&self, threshold: Duration, nudges: &Receiver<()>, mut report: impl FnMut(&Hang)) {
         let mut was_calm = false;
         while !self.ended.load(SeqCst) {
@@ -132,6 +145,8 @@ impl Watch {
                 let _ = panic::catch_unwind(AssertUnwindSafe(|| report(hang)));
             }
             match next_look {
+                // The reports took time, so the delay is out of date.
+                Some(_) if !hangs.is_empty() => {}
                 Some(delay) => _ = nudges.recv_timeout(delay),
                 None if was_calm => _ = nudges.recv(),
                 None => {}
@@ -145,9 +160,7 @@ impl Watch {
         let (mut hangs, mut next_look) = (Vec::new(), None);
         let mut look_within =
             |delay: Duration| next_look = Some(delay.min(next_look.unwrap_or(delay)));
-        let mut loops = self.loops.lock().unwrap_or_else(PoisonError::into_inner);
-        loops.retain(|watched| watched.strong_count() > 0);
-        for watched in loops.iter().filter_map(Weak::upgrade) {
+        for (_, watched) in self.loops().iter() {
             let mut state = watched.state.lock();
             if mem::take(&mut state.stirred) {
                 look_within(threshold);
@@ -173,13 +186,20 @@ impl Watch {
 pub(super) struct Pulse {
     watch: Arc<Watch>,
     watched: Arc<Watched>,
+    key: usize,
+}
+
+impl Drop for Pulse {
+    fn drop(&mut self) {
+        self.watch.loops().remove(self.key);
+    }
 }
 
 impl Pulse {
     pub(super) fn new(watch: Arc<Watch>, thread: &str) -> Self {
         let watched = Arc::new(Watched { thread: thread.to_owned(), state: Lock::default() });
-        watch.loops.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(&watched));
-        Self { watch, watched }
+        let key = watch.loops().insert(Arc::clone(&watched));
+        Self { watch, watched, key }
     }
 
     pub(super) fn begin_task(&self, backtrace: TaskBacktrace, since: Instant) -> Beat<'_> {

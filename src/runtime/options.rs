@@ -52,8 +52,9 @@ impl LoopOptions {
 
     /// Runs each task and callback in a `tracing` span named `task`, at the info level.
     ///
-    /// Its fields are `origin`, `thread`, `priority` and `queued_us`. It has no parent, and follows
-    /// from the span in which the task was posted.
+    /// Its fields are `origin`, `thread`, `priority` and `queued_us`. It has no parent. It follows
+    /// from a brief span named `post`, a child of the span in which the task was posted, and it is
+    /// open from that post on.
     pub fn task_spans(mut self) -> Self {
         self.tools.spans = true;
         self

@@ -1,0 +1,41 @@
+//! The `tracing` spans of a post and of its task.
+
+use std::time::Duration;
+
+use tracing::field::Empty;
+use tracing::span::EnteredSpan;
+use tracing::{Span, info_span};
+
+use crate::task::Header;
+
+fn task_span(header: Header) -> Span {
+    info_span!(
+        target: "message_loop",
+        parent: None,
+        "task",
+        origin = %header.origin,
+        priority = ?header.priority(),
+        thread = Empty,
+        queued_us = Empty,
+    )
+}
+
+/// Marks a post, and gives the span in which its task will run.
+///
+/// A subscriber that streams writes the tail of an arrow when that span is next entered or left.
+/// The poster's own span may end long before the task starts, or long after, so the link goes to
+/// a span of its own, which is over before the task can run.
+pub(super) fn post(header: Header) -> Span {
+    let post = info_span!(target: "message_loop", "post", origin = %header.origin);
+    let task = task_span(header);
+    task.follows_from(&post);
+    drop(post.enter());
+    task
+}
+
+/// `posted` is disabled if there was no post, or if no subscriber saw it.
+pub(super) fn enter(posted: Span, header: Header, thread: &str, queued: Duration) -> EnteredSpan {
+    let span = if posted.is_disabled() { task_span(header) } else { posted };
+    span.record("thread", thread).record("queued_us", queued.as_micros() as u64);
+    span.entered()
+}
