@@ -59,9 +59,7 @@ impl Core {
         nested: bool,
         limit: &AtomicU64,
     ) -> Option<SliceEnd> {
-        if let Some(monitor) = &self.monitor {
-            monitor.note_gap();
-        }
+        self.note_gap();
         let mut origin = Location::caller();
         let tasks = AssertUnwindSafe(|| {
             for _ in 0..count {
@@ -86,12 +84,24 @@ impl Core {
         })
     }
 
+    /// Keeps the time since the last task from being counted against the next.
+    #[inline]
+    fn note_gap(&self) {
+        if let Some(monitor) = &self.monitor {
+            monitor.note_gap();
+        }
+    }
+
     #[inline(never)]
     fn run_observed_task(&self, mut work: RefMut<'_, WorkQueue>, next: Next) {
         let closure = work.take_closure(next);
         drop(work);
         if let Some(closure) = closure {
-            self.observe(next.origin, || closure.consume(Fate::Run));
+            self.observe(next.origin, || {
+                self.note_gap();
+                closure.consume(Fate::Run);
+            });
+            self.note_gap();
         }
     }
 
