@@ -39,7 +39,7 @@ pub(crate) struct Core {
     pub(super) was_busy: Cell<bool>,
     pub(super) spinner: Spinner,
     pub(super) mock: Option<Arc<MockTime>>,
-    pub(super) monitor: Option<Rc<Monitor>>,
+    pub(crate) monitor: Option<Rc<Monitor>>,
     /// The first panic that nobody has collected.
     panic: RefCell<Option<TaskPanic>>,
     /// There is one, and the outermost level must hand it on.

@@ -38,7 +38,11 @@ impl LocalRunner {
         turn.quit.quit();
         run.run_in_rounds(&mut || {
             turn.is_posted.swap(false, AcqRel);
-            output = future.as_mut().poll(&mut Context::from_waker(&waker));
+            let mut poll = || output = future.as_mut().poll(&mut Context::from_waker(&waker));
+            match &self.core.monitor {
+                Some(monitor) => monitor.run_in_place(turn.header, poll),
+                None => poll(),
+            }
             output.is_ready()
         })?;
         match output {
