@@ -1,5 +1,6 @@
 //! Posting, waking, timers, replies, messages, futures and memory, beside the Rust peers.
 
+mod diagnostics;
 mod futures;
 mod growth;
 mod loops;
@@ -12,7 +13,14 @@ use message_loop_benches::Bench;
 
 fn main() {
     let bench = Bench::from_args();
-    let groups =
-        [posting::rows, timers::rows, messages::rows, futures::rows, memory::rows, growth::rows];
+    let groups = [
+        posting::rows,
+        timers::rows,
+        messages::rows,
+        futures::rows,
+        memory::rows,
+        diagnostics::rows,
+        growth::rows,
+    ];
     groups.into_iter().flat_map(|rows| rows()).for_each(|row| bench.run(row));
 }

@@ -63,7 +63,7 @@ fn cores() -> usize {
     thread::available_parallelism().unwrap().get()
 }
 
-fn repost<L: Loop>() -> Sample {
+pub fn repost<L: Loop>() -> Sample {
     fn step<L: Loop>(target: &'static L, left: usize, done: &'static (dyn Fn() + Sync)) {
         if left == 0 { done() } else { target.post(move || step(target, left - 1, done)) }
     }
@@ -75,7 +75,7 @@ fn repost<L: Loop>() -> Sample {
 }
 
 #[derive(Clone, Copy)]
-enum Captures {
+pub enum Captures {
     Nothing,
     Word,
     Mixed,
@@ -102,7 +102,7 @@ pub fn produce_on_threads(producers: usize, produce: impl Fn() + Sync) -> Instan
     })
 }
 
-fn flood<L: Loop>(producers: usize, captures: Captures) -> Sample {
+pub fn flood<L: Loop>(producers: usize, captures: Captures) -> Sample {
     let running = Running::<L>::start();
     let target = *running;
     let each = if matches!(captures, Captures::Page) { TASKS / 10 } else { TASKS } / producers;
