@@ -7,6 +7,7 @@ mod attention;
 mod deadlines;
 mod incoming;
 mod lane;
+mod linger;
 mod pending;
 mod slots;
 mod work;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use super::attention::News;
 use super::incoming::{Control, Cut, IncomingQueue, Lines, Shutdown};
 use super::lane::{Lane, Next, Place, Queue, Rules, Verdict};
+use super::linger::Linger;
 use super::pending::{PendingTask, PendingTasks, WaitReason};
 use super::rarely;
 use super::slots::{Slot, Slots};
@@ -30,6 +31,7 @@ pub(crate) struct WorkQueue {
     lanes: [Lane; 3],
     /// Swapped with the incoming lines, and empty between two takes.
     batch: Lines,
+    linger: Linger,
     /// Delayed and cancelable tasks that never leave this thread.
     slots: Slots<Local>,
     /// No delayed task is due before this. Cancelling leaves it too early, which is safe.
@@ -49,12 +51,13 @@ pub(crate) struct WorkQueue {
 }
 
 impl WorkQueue {
-    pub(crate) fn new(incoming: &Arc<IncomingQueue>) -> Self {
+    pub(crate) fn new(incoming: &Arc<IncomingQueue>, may_spin: bool) -> Self {
         let pool = &incoming.pool;
         Self {
             incoming: Arc::clone(incoming),
             lanes: Priority::HIGHEST_FIRST.map(|_| Lane::new(pool)),
             batch: Lines::new(pool),
+            linger: Linger::new(may_spin),
             slots: Slots::new(pool),
             next_deadline: Time::NEVER,
             quiet_until: Time(0),
@@ -173,8 +176,8 @@ impl WorkQueue {
         }
     }
 
-    /// Swaps the incoming lines for empty ones, and appends them to the lanes.
-    fn take_incoming(&mut self) {
+    /// Swaps the incoming lines for empty ones, and appends them to the lanes. Returns their size in bytes.
+    fn take_incoming(&mut self) -> usize {
         let mut posts = self.incoming.posts.lock();
         let news = self.incoming.attention.take();
         for priority in Priority::HIGHEST_FIRST {
@@ -200,12 +203,15 @@ impl WorkQueue {
         if let Some(control) = control {
             self.obey(control);
         }
+        let mut bytes = 0;
         for priority in Priority::HIGHEST_FIRST {
             let batch = self.batch.of(priority);
             if !batch.is_empty() {
+                bytes += batch.bytes();
                 self.lanes[priority as usize][Queue::Line].append(batch);
             }
         }
+        bytes
     }
 
     #[cold]
@@ -333,7 +339,13 @@ impl WorkQueue {
             .attention
             .has(next.map_or(News::ANY, |next| News::outranking(next.priority)))
         {
-            self.take_incoming();
+            if next.is_none() {
+                self.linger.before_take();
+                let bytes = self.take_incoming();
+                self.linger.after_take(bytes);
+            } else {
+                self.take_incoming();
+            }
             next = self.next_in_lanes(nested, limit);
         }
         if next?.priority == Priority::Idle

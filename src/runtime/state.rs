@@ -67,7 +67,7 @@ impl Core {
             mock.loops().push(Arc::downgrade(&incoming));
         }
         let core = Rc::new(Self {
-            work: RefCell::new(WorkQueue::new(&incoming)),
+            work: RefCell::new(WorkQueue::new(&incoming, options.spin)),
             incoming,
             pump,
             values: Values::new(),

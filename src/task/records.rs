@@ -105,6 +105,12 @@ impl<Kind> TaskQueue<Kind> {
         self.open.write == 0 && self.sealed.is_empty()
     }
 
+    /// About how much it holds.
+    #[inline]
+    pub(crate) fn bytes(&self) -> usize {
+        self.sealed.len() * BUFFER_BYTES + self.open.write * size_of::<Word>()
+    }
+
     #[inline]
     pub(crate) fn push<F: FnOnce() + 'static>(&mut self, header: Header, closure: F)
     where

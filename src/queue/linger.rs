@@ -1,0 +1,58 @@
+//! Letting a stream of posts gather into batches.
+//!
+//! A loop that outruns its posters takes each post by itself, and every take pulls the queue's
+//! cache lines away from them. Waiting a moment first makes the stream several times faster. It
+//! would only slow an exchange of single posts, so the loop lingers only while that fills batches.
+
+use std::time::Duration;
+
+use crate::sync::{real_now, spin_loop};
+
+const MOMENT: Duration = Duration::from_micros(2);
+
+// Sizes of a batch. A small task is 32 bytes.
+const MAY_BE_A_STREAM: usize = 64;
+const WORTH_THE_WAIT: usize = 1024;
+const LARGE_ANYWAY: usize = 16 * 1024;
+
+/// After each failure twice as many small batches must pass before the next try, up to this.
+const MAX_BACKOFF: u32 = 1024;
+
+pub(super) struct Linger {
+    enabled: bool,
+    is_planned: bool,
+    doubt: u32,
+    backoff: u32,
+}
+
+impl Linger {
+    pub(super) fn new(enabled: bool) -> Self {
+        Self { enabled, is_planned: false, doubt: 8, backoff: 8 }
+    }
+
+    /// Call when the loop has nothing left but to take the posts.
+    #[inline]
+    pub(super) fn before_take(&self) {
+        if self.is_planned {
+            let end = real_now() + MOMENT;
+            while real_now() < end {
+                spin_loop();
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn after_take(&mut self, bytes: usize) {
+        if !self.is_planned {
+            if (MAY_BE_A_STREAM..LARGE_ANYWAY).contains(&bytes) {
+                self.doubt = self.doubt.saturating_sub(1);
+                self.is_planned = self.enabled && self.doubt == 0;
+            }
+        } else if bytes < WORTH_THE_WAIT {
+            (self.is_planned, self.doubt) = (false, self.backoff);
+            self.backoff = MAX_BACKOFF.min(2 * self.backoff);
+        } else {
+            (self.is_planned, self.backoff) = (bytes < LARGE_ANYWAY, 1.max(self.backoff / 2));
+        }
+    }
+}
