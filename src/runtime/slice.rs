@@ -2,7 +2,7 @@
 
 use std::cell::RefMut;
 use std::mem;
-use std::panic::{self, AssertUnwindSafe, Location};
+use std::panic::{self, AssertUnwindSafe};
 use std::time::{Duration, Instant};
 
 use super::Core;
@@ -60,12 +60,12 @@ impl Core {
         limit: &AtomicU64,
     ) -> Option<SliceEnd> {
         self.note_gap();
-        let mut origin = Location::caller();
+        let outer = self.running.get();
         let tasks = AssertUnwindSafe(|| {
             for _ in 0..count {
                 let mut work = self.work.borrow_mut();
                 let Some(next) = work.next(nested, limit) else { return Some(SliceEnd::Drained) };
-                origin = next.origin;
+                self.running.set(next.origin);
                 self.was_busy.set(true);
                 if self.observers.want_tasks() {
                     self.run_observed_task(work, next);
@@ -78,7 +78,9 @@ impl Core {
             }
             None
         });
-        panic::catch_unwind(tasks).unwrap_or_else(|payload| {
+        let ended = panic::catch_unwind(tasks);
+        let origin = self.running.replace(outer);
+        ended.unwrap_or_else(|payload| {
             self.keep_panic(TaskPanic::new(origin, payload));
             Some(SliceEnd::Interrupted)
         })

@@ -32,6 +32,8 @@ pub(crate) struct Core {
     pub(crate) pump: Rc<dyn Pump>,
     pub(crate) values: Values,
     pub(crate) observers: Observers,
+    /// The origin of the innermost task on the stack.
+    pub(crate) running: Cell<Origin>,
     pub(super) level: Cell<Level>,
     /// The pump asked for work where none could run, so it must be woken when some can.
     pub(super) owes_wake: Cell<bool>,
@@ -72,6 +74,7 @@ impl Core {
             pump,
             values: Values::new(),
             observers: Observers::default(),
+            running: Cell::new(Location::caller()),
             level: Cell::new(Level::OUTERMOST),
             owes_wake: Cell::new(false),
             was_busy: Cell::new(false),

@@ -26,7 +26,9 @@ use crate::{LocalRunner, TaskRunner};
 /// Sends values to a callback on a loop, through a buffer of fixed size.
 ///
 /// Values arrive in order, each as a task of normal priority. The callback is never re-entered,
-/// and is dropped after the last value once every sender is gone.
+/// and is dropped after the last value once every sender is gone. A value joins the loop's order
+/// when the loop notices it, so a later task may overtake it. A loop that closes drops the values
+/// that it does not deliver.
 ///
 /// ```
 /// use message_loop::{MessageLoop, RunLoop};
@@ -57,12 +59,8 @@ impl LocalRunner {
         assert!(capacity > 0, "a channel needs a capacity above zero");
         let (sender, values) = crossbeam_channel::bounded(capacity);
         let origin = Location::caller();
-        let inlet = Inlet {
-            origin,
-            values,
-            posted: Cell::new(0),
-            callback: Exclusive::new(origin, callback),
-        };
+        let inlet =
+            Inlet { origin, values, posted: Cell::new(0), callback: Exclusive::new(callback) };
         let (index, rung) =
             self.core.values.get::<Channels>().unwrap_or_default().add(origin, Rc::new(inlet));
         self.core.work.borrow_mut().doorbell = Some((Header::here(), answer_doorbell));

@@ -17,17 +17,14 @@ pub(super) struct Exclusive<T> {
     /// A turn is on the stack, or the next one is at the front of the queue.
     taken: Cell<bool>,
     waiting: RefCell<VecDeque<Contained<Job<T>>>>,
-    /// Where the value was made. Jobs that had to wait run under it.
-    origin: Origin,
 }
 
 impl<T: 'static> Exclusive<T> {
-    pub(super) fn new(origin: Origin, value: T) -> Rc<Self> {
+    pub(super) fn new(value: T) -> Rc<Self> {
         Rc::new(Self {
             value: RefCell::new(value),
             taken: Cell::new(false),
             waiting: RefCell::default(),
-            origin,
         })
     }
 
@@ -46,7 +43,8 @@ impl<T: 'static> Exclusive<T> {
     #[inline]
     pub(super) fn take_turn(self: Rc<Self>, job: impl FnOnce(&RefCell<T>) + 'static) {
         if self.taken.replace(true) {
-            self.waiting.borrow_mut().push_back(Contained::new(self.origin, Box::new(job)));
+            let origin = Core::expect_current().running.get();
+            self.waiting.borrow_mut().push_back(Contained::new(origin, Box::new(job)));
         } else {
             job(&Turn(self).0.value);
         }
@@ -54,9 +52,9 @@ impl<T: 'static> Exclusive<T> {
 
     /// Each waiting job is a task of its own, so that a quit or a slice's end can come between two.
     #[cold]
-    fn pass_turn(self: Rc<Self>) {
+    fn pass_turn(self: Rc<Self>, origin: Origin) {
         let Some(core) = Core::current() else { return };
-        core.work.borrow_mut().resume(Header::at(self.origin), move || {
+        core.work.borrow_mut().resume(Header::at(origin), move || {
             let turn = Turn(self);
             let next = turn.0.waiting.borrow_mut().pop_front();
             if let Some(job) = next {
@@ -72,10 +70,9 @@ struct Turn<T: 'static>(Rc<Exclusive<T>>);
 impl<T> Drop for Turn<T> {
     #[inline]
     fn drop(&mut self) {
-        if self.0.waiting.borrow().is_empty() {
-            self.0.taken.set(false);
-        } else {
-            Rc::clone(&self.0).pass_turn();
+        match self.0.waiting.borrow().front() {
+            None => self.0.taken.set(false),
+            Some(next) => Rc::clone(&self.0).pass_turn(next.origin),
         }
     }
 }

@@ -20,7 +20,7 @@ pub(super) fn contain<R>(origin: Origin, code: impl FnOnce() -> R) -> Option<R> 
 
 /// A user's value whose destructor cannot unwind, so that a collection of them drops safely.
 pub(super) struct Contained<T> {
-    origin: Origin,
+    pub(super) origin: Origin,
     value: Option<T>,
 }
 

@@ -67,7 +67,7 @@ impl<T> ThreadBound<T> {
         runner.post_task(move || {
             let (Some(keys), Some(store)) = (keys(), Store::current()) else { return };
             // In place before `build` runs, in case that opens a nested run in which calls arrive.
-            let bound = Exclusive::<Option<T>>::new(origin, None);
+            let bound = Exclusive::<Option<T>>::new(None);
             keys.0.borrow_mut().insert(id, store.insert(origin, Rc::clone(&bound)));
             bound.take_turn(|value| drop(value.replace(Some(build()))));
         })?;

@@ -236,3 +236,21 @@ fn a_callback_may_drop_the_loop() {
 fn a_capacity_of_zero_panics_at_the_caller() {
     on_each_pump(|t| assert_panics_here("capacity", || t.local.channel(0, |()| {})));
 }
+
+#[test]
+fn a_flush_waits_for_the_values_sent_before_it() {
+    on_each_pump(|t| {
+        let (worker, log) = (t.worker(), t.log);
+        let slowly = move |value: u32| {
+            std::thread::sleep(ms(1));
+            log.push(value);
+        };
+        let sender =
+            worker.runner.task(move || local().channel(1, slowly)).call().unwrap().wait().unwrap();
+        for value in 0..20 {
+            sender.send(value).unwrap();
+            worker.runner.flush().unwrap();
+            log.expect(&[&value.to_string()]);
+        }
+    });
+}

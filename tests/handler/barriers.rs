@@ -150,3 +150,22 @@ fn a_stop_runs_held_tasks_and_a_barrier_may_outlive_its_loop() {
         elsewhere(|| drop((barrier, runner.raise_barrier())));
     });
 }
+
+#[test]
+fn every_message_of_a_passing_handler_passes() {
+    on_each_pump(|t| {
+        let log = t.log;
+        let handler = t.local.passing_handler(move |message: &str, handler| {
+            log.push(message);
+            if message == "plain" {
+                handler.send("from the callback").unwrap();
+            }
+        });
+        let _barrier = t.local.raise_barrier();
+        t.local.post_task(t.log.task("held")).unwrap();
+        handler.send("plain").unwrap();
+        handler.send_delayed(ms(1), "delayed").unwrap();
+        t.pass(1);
+        t.log.expect(&["plain", "from the callback", "delayed"]);
+    });
+}

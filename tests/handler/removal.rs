@@ -152,7 +152,7 @@ fn a_panicking_predicate_leaves_the_handler_in_order() {
         assert_eq!(panic_of(|| handler.remove(|m| m.0 == 1 || panic!("boom"))), "boom");
         handler.send((3, None)).unwrap();
         t.settle();
-        log.expect(&["false", "2", "3"]);
+        log.expect(&["1", "false", "2", "3"]);
     });
 }
 
@@ -167,5 +167,19 @@ fn removed_messages_that_panic_in_their_destructors_are_all_dropped() {
         };
         assert_eq!(panic_of(remove_and_run), "bomb");
         t.log.expect(&["message dropped on main"; 3]);
+    });
+}
+
+#[test]
+fn removal_stays_quick_on_a_stalled_loop() {
+    on_each_pump(|t| {
+        let handler = logging(t);
+        for _ in 0..200_000 {
+            handler.send("stale").unwrap();
+            assert_eq!(handler.remove(|_| true), 1);
+        }
+        handler.send("last").unwrap();
+        t.settle();
+        t.log.expect(&["last"]);
     });
 }

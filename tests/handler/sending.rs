@@ -306,3 +306,19 @@ fn a_message_has_its_send_as_its_origin() {
         assert_eq!(pending_lines(), [line + 1, line + 2, line - 1, line + 3]);
     });
 }
+
+#[test]
+fn a_message_that_had_to_wait_keeps_its_origin() {
+    on_each_pump(|t| {
+        let worker = t.worker();
+        let send_two = || {
+            let handler =
+                local().handler(|nests, _| if nests { run_here() } else { panic!("boom") });
+            handler.send(true).unwrap();
+            handler.send(false).map(|()| line!()).unwrap()
+        };
+        let line = worker.runner.task(send_two).call().unwrap().wait().unwrap();
+        t.settle();
+        assert_eq!(worker.stop().unwrap_err().origin().line(), line);
+    });
+}

@@ -43,7 +43,8 @@ impl TaskRunner {
     }
 
     /// Blocks until the loop has run the immediate tasks of high and normal priority that were
-    /// posted before this call. It waits for a barrier to lift, and for nested runs to end.
+    /// posted before this call, and delivered the values sent on its channels. It waits for a
+    /// barrier to lift, and for nested runs to end.
     ///
     /// ```
     /// # let worker = message_loop::Thread::spawn("worker")?;
@@ -56,8 +57,15 @@ impl TaskRunner {
     /// On the loop's own thread, or if the loop closes first.
     #[track_caller]
     pub fn flush(&self) -> Result<(), WaitError> {
-        let marker = self.task(|| {}).non_nestable().with(Flag::Essential).call();
-        marker.map_err(|_| WaitError::Task(TaskError::Dropped))?.wait()
+        let has_channels = || Core::expect_current().work.borrow().doorbell.is_some();
+        // A channel's values get their tasks only when the loop comes to them, behind the first marker.
+        for _ in 0..2 {
+            let marker = self.task(has_channels).non_nestable().with(Flag::Essential).call();
+            if !marker.map_err(|_| WaitError::Task(TaskError::Dropped))?.wait()? {
+                break;
+            }
+        }
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use super::mailbox::Envelope;
 use super::{Handler, Shared, delivery};
 use crate::PostError;
 use crate::runner::When;
-use crate::task::{Flag, Header};
+use crate::task::Flag;
 
 /// A message and its options, from [`Handler::message`].
 #[must_use = "the message is dropped unless it is sent"]
@@ -20,7 +20,7 @@ pub struct MessageBuilder<'a, M: Send + 'static> {
 impl<'a, M: Send> MessageBuilder<'a, M> {
     #[track_caller]
     pub(super) fn new(handler: &'a Handler<M>, message: M) -> Self {
-        let envelope = Envelope { header: Header::here(), when: Some(When::Now), key: None };
+        let envelope = Envelope { header: handler.header(), when: Some(When::Now), key: None };
         Self { handler, message, envelope }
     }
 

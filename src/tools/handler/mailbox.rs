@@ -35,10 +35,32 @@ impl Envelope {
     }
 }
 
-/// Plain messages in order. A removed one leaves a gap, which its task will skip.
+/// Plain messages in order. Their tasks run in that order too, so a count pairs them up.
 struct Tray<M> {
-    messages: VecDeque<Option<M>>,
+    messages: VecDeque<(u64, M)>,
     meter: Meter,
+    /// The number of the next message to be sent, or of the next task to run.
+    count: u64,
+}
+
+impl<M> Tray<M> {
+    const ENTRY_BYTES: usize = size_of::<(u64, M)>();
+    /// It keeps this much room once a burst is over.
+    const ENTRIES_AT_REST: usize = 64 * 1024 / Self::ENTRY_BYTES;
+
+    /// Moves the messages that match to `removed`. If `matches` panics, none is moved.
+    fn extract(&mut self, matches: &mut impl FnMut(&M) -> bool, mut removed: impl FnMut(M)) {
+        let verdicts: Vec<_> = self.messages.iter().map(|(_, message)| matches(message)).collect();
+        for ((number, message), matched) in mem::take(&mut self.messages).into_iter().zip(verdicts)
+        {
+            if matched {
+                self.meter.remove(Self::ENTRY_BYTES);
+                removed(message);
+            } else {
+                self.messages.push_back((number, message));
+            }
+        }
+    }
 }
 
 /// A message with options.
@@ -84,12 +106,11 @@ pub(super) struct Mailbox<M> {
     incoming: CachePadded<Lock<Tray<M>>>,
 }
 
-/// A tray keeps this much memory once a burst is over.
-const TRAY_BYTES_AT_REST: usize = 64 * 1024;
-
 impl<M> Mailbox<M> {
     pub(super) fn new(pool: &Arc<Pool>) -> Self {
-        let tray = || Lock::new(Tray { messages: VecDeque::new(), meter: Meter::new(pool) }).into();
+        let tray = || {
+            Lock::new(Tray { messages: VecDeque::new(), meter: Meter::new(pool), count: 0 }).into()
+        };
         let cabinet = Cabinet {
             filed: Table::default(),
             by_key: HashMap::new(),
@@ -112,8 +133,10 @@ impl<M> Mailbox<M> {
         Predicate::forbid();
         let mut tray = self.incoming.lock();
         let signal = runner.enqueue(header, delivery)?;
-        tray.messages.push_back(Some(message));
-        tray.meter.add(size_of::<Option<M>>());
+        let number = tray.count;
+        tray.count += 1;
+        tray.messages.push_back((number, message));
+        tray.meter.add(Tray::<M>::ENTRY_BYTES);
         drop(tray);
         signal.send();
         Ok(())
@@ -168,19 +191,24 @@ impl<M> Mailbox<M> {
         self.cabinet.lock().remove(address).map(|filed| filed.message)
     }
 
-    /// Takes the oldest plain message, or the gap that it left.
+    /// Takes the plain message whose turn it is, unless that was removed.
     #[inline]
     pub(super) fn take_next(&self) -> Option<M> {
-        let mut tray = self.taken.lock();
+        let tray = &mut *self.taken.lock();
+        let turn = tray.count;
+        tray.count += 1;
         if tray.messages.is_empty() {
-            mem::swap(&mut *tray, &mut *self.incoming.lock());
+            let mut incoming = self.incoming.lock();
+            mem::swap(&mut tray.messages, &mut incoming.messages);
+            mem::swap(&mut tray.meter, &mut incoming.meter);
         }
-        let message = tray.messages.pop_front()?;
-        tray.meter.remove(size_of::<Option<M>>());
+        tray.messages.front().filter(|(number, _)| *number == turn)?;
+        let (_, message) = tray.messages.pop_front()?;
+        tray.meter.remove(Tray::<M>::ENTRY_BYTES);
         if tray.messages.is_empty() {
-            tray.messages.shrink_to(TRAY_BYTES_AT_REST / size_of::<Option<M>>());
+            tray.messages.shrink_to(Tray::<M>::ENTRIES_AT_REST);
         }
-        message
+        Some(message)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -210,7 +238,13 @@ impl<M> Mailbox<M> {
         let (cabinet, taken, incoming) =
             (self.cabinet.lock(), self.taken.lock(), self.incoming.lock());
         let filed = cabinet.filed.iter().map(|(_, filed)| &filed.message);
-        taken.messages.iter().chain(&incoming.messages).flatten().chain(filed).any(matches)
+        taken
+            .messages
+            .iter()
+            .chain(&incoming.messages)
+            .map(|(_, message)| message)
+            .chain(filed)
+            .any(matches)
     }
 
     #[track_caller]
@@ -222,8 +256,8 @@ impl<M> Mailbox<M> {
         let predicate = Predicate::begin();
         let mut locks = (self.cabinet.lock(), self.taken.lock(), self.incoming.lock());
         let (cabinet, taken, incoming) = &mut locks;
-        for place in taken.messages.iter_mut().chain(&mut incoming.messages) {
-            plain.extend(place.take_if(|message| matches(message)).map(contained));
+        for tray in [taken, incoming] {
+            tray.extract(&mut matches, |message| plain.push(contained(message)));
         }
         let filed = cabinet.filed.iter().filter(|(_, filed)| matches(&filed.message));
         let addresses: Vec<_> = filed.map(|(address, _)| address).collect();
@@ -243,7 +277,7 @@ impl<M> Mailbox<M> {
         taken
             .into_iter()
             .chain(incoming)
-            .flatten()
+            .map(|(_, message)| message)
             .chain(cabinet.filed.take_all().map(|filed| filed.message))
     }
 }

@@ -59,6 +59,7 @@ struct Shared<M> {
     mailbox: Mailbox<M>,
     runner: TaskRunner,
     origin: Origin,
+    passes_barriers: bool,
     /// Where the loop keeps the [`Recipient`].
     recipient: Key,
     handles: AtomicUsize,
@@ -72,23 +73,52 @@ impl LocalRunner {
         &self,
         callback: impl FnMut(M, &Handler<M>) + 'static,
     ) -> Handler<M> {
+        self.make_handler(Box::new(callback), false)
+    }
+
+    /// Like [`handler`](Self::handler), but all its messages [pass barriers](MessageBuilder::pass_barriers).
+    #[track_caller]
+    pub fn passing_handler<M: Send + 'static>(
+        &self,
+        callback: impl FnMut(M, &Handler<M>) + 'static,
+    ) -> Handler<M> {
+        self.make_handler(Box::new(callback), true)
+    }
+
+    #[track_caller]
+    fn make_handler<M: Send + 'static>(
+        &self,
+        callback: Box<Callback<M>>,
+        passes_barriers: bool,
+    ) -> Handler<M> {
         let origin = Location::caller();
-        let recipient = Exclusive::new(origin, None);
+        let recipient = Exclusive::new(None);
         let key = Store::of(&self.core).unwrap_or_default().insert(origin, Rc::clone(&recipient));
         let shared = Arc::new(Shared {
             mailbox: Mailbox::new(&self.core.incoming.pool),
             runner: self.task_runner(),
             origin,
+            passes_barriers,
             recipient: key,
             handles: AtomicUsize::new(1),
         });
         let handler = Handler { shared: Arc::clone(&shared), is_counted: false };
-        recipient.value.replace(Some(Recipient { handler, callback: Box::new(callback) }));
+        recipient.value.replace(Some(Recipient { handler, callback }));
         Handler { shared, is_counted: true }
     }
 }
 
 impl<M: Send> Handler<M> {
+    #[inline]
+    #[track_caller]
+    fn header(&self) -> Header {
+        if self.shared.passes_barriers {
+            Header::here().with(Flag::PassesBarriers)
+        } else {
+            Header::here()
+        }
+    }
+
     /// Sends `message`, to be delivered after the tasks and messages before it.
     ///
     /// # Errors
@@ -97,7 +127,7 @@ impl<M: Send> Handler<M> {
     #[track_caller]
     pub fn send(&self, message: M) -> Result<(), PostError> {
         let Shared { mailbox, runner, recipient, .. } = &*self.shared;
-        mailbox.push(runner, Header::here(), message, delivery(*recipient, Mailbox::<M>::take_next))
+        mailbox.push(runner, self.header(), message, delivery(*recipient, Mailbox::<M>::take_next))
     }
 
     /// Sends `message`, to be delivered once `delay` has passed.
