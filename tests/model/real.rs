@@ -251,7 +251,8 @@ impl Scheduler for Real {
         world.scheduler.quits.lock().unwrap().push(real.quit_handle());
         before();
         let result = if run.until_idle { real.run_until_idle() } else { real.run() };
-        result.inspect_err(|error| assert!(matches!(error, RunError::Stopped), "{error}")).is_ok()
+        assert!(matches!(result, Ok(()) | Err(RunError::Stopped | RunError::TooDeep)));
+        result.is_ok()
     }
 
     fn modal(&self, allows_tasks: bool) {

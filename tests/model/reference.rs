@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use message_loop::Priority;
+use message_loop::{Priority, RunLoop};
 
 use crate::program::{Ending, Program, Run, TaskId, When};
 use crate::world::{Event, Job, RunId, Scheduler, World, catch, panic_as};
@@ -76,6 +76,11 @@ impl State {
     fn next_place(&mut self) -> Place {
         self.last_place += 1;
         self.last_place
+    }
+
+    /// Each task on the stack has opened one nesting, counting the one that is asked for.
+    fn may_run(&self) -> bool {
+        !self.is_closed && self.tasks_on_stack <= RunLoop::MAX_NESTING
     }
 
     fn move_due_tasks_to_the_back(&mut self) {
@@ -195,7 +200,7 @@ impl Scheduler for Model {
         let id = model.state().quits.len();
         model.state().quits.push(Quit { cut: None, when_idle: run.until_idle });
         before();
-        if model.state().is_closed {
+        if !model.state().may_run() {
             return false;
         }
         let is_outermost = model.state().tasks_on_stack == 0;
@@ -218,6 +223,6 @@ impl Scheduler for Model {
     }
 
     fn modal(&self, allows_tasks: bool) {
-        while allows_tasks && !self.state().is_closed && self.run_one(Place::MAX) {}
+        while allows_tasks && self.state().may_run() && self.run_one(Place::MAX) {}
     }
 }

@@ -4,6 +4,8 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use message_loop::RunLoop;
+
 use crate::program::{Panics, Run, Step, Task, TaskId};
 
 pub type RunId = usize;
@@ -21,7 +23,7 @@ pub trait Scheduler: Default + Send + Sync + 'static {
     fn elsewhere(&self, steps: impl FnOnce() + Send);
     fn is_on_loop_thread(&self) -> bool;
     fn advance(&self, duration: Duration);
-    /// Runs are numbered from zero. Returns false if the loop is stopping.
+    /// Runs are numbered from zero. Returns false if the loop is stopping or nested too deeply.
     fn run(world: &Arc<World<Self>>, run: &Run, before: impl FnOnce()) -> bool;
     fn modal(&self, allows_tasks: bool);
 }
@@ -69,6 +71,7 @@ struct Record {
     runs_made: usize,
     runs: Vec<Frame>,
     is_stopping: bool,
+    tasks_on_stack: usize,
 }
 
 struct Frame {
@@ -142,9 +145,12 @@ impl<S: Scheduler> World<S> {
         let mut record = self.record();
         let id = record.runs_made;
         record.runs_made += 1;
+        // A run that may be refused would not look at the clock, so no deadline passes before it.
+        let before =
+            if record.tasks_on_stack < RunLoop::MAX_NESTING { &run.before[..] } else { &[] };
         record.runs.push(Frame { run: id, while_asleep: Arc::clone(&run.while_asleep), sleeps: 0 });
         drop(record);
-        let outcome = catch(|| S::run(self, run, || self.take_steps(&run.before)));
+        let outcome = catch(|| S::run(self, run, || self.take_steps(before)));
         self.record().runs.pop();
         self.log(Event::RunEnded(id, outcome));
     }
@@ -174,7 +180,9 @@ pub struct Job<S: Scheduler> {
 impl<S: Scheduler> Job<S> {
     pub fn run(self) {
         self.world.log(Event::Began(self.task.id));
+        self.world.record().tasks_on_stack += 1;
         self.world.take_steps(&self.task.body);
+        self.world.record().tasks_on_stack -= 1;
         if self.task.panics == Some(Panics::InBody) {
             panic_as(self.task.id);
         }
