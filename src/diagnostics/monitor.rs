@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tracing::Span;
-
 use super::probe::Probe;
 use super::statistics::Sites;
 use super::watchdog::{Pulse, Watch};
@@ -81,6 +79,7 @@ impl Monitor {
         self.last_end.set(None);
     }
 
+    #[inline]
     pub(super) fn run_current(probe: Probe, task: impl FnOnce()) {
         let monitor = CURRENT.with(|current| current.borrow().clone());
         monitor.expect("a task runs on its loop").run(probe, task);
@@ -98,29 +97,33 @@ impl Monitor {
         self.run(self.probes.probe(header, None), task);
     }
 
+    #[inline]
     fn run(&self, probe: Probe, task: impl FnOnce()) {
         let mut task = Some(task);
         self.run_erased(probe, &mut || task.take().expect("it is called once")());
     }
 
     fn run_erased(&self, probe: Probe, task: &mut dyn FnMut()) {
-        let Probe { header, ready_at, lineage } = probe;
-        let (posted, parent) = lineage.map_or((Span::none(), None), |it| (it.span, it.parent));
-        let backtrace = TaskBacktrace::new(header.origin, parent);
-        let task = || if self.probes.backtraces { backtrace.enter(task) } else { task() };
+        let Probe { header, ready_at, mut lineage } = probe;
+        let parent = lineage.as_ref().and_then(|lineage| lineage.parent.as_ref());
+        let backtrace = TaskBacktrace::new(header.origin, parent.copied());
         if !self.probes.time && self.pulse.is_none() {
-            return task();
+            return backtrace.enter(task);
         }
 
         let only_counts = !self.probes.spans && self.slow_tasks.is_none() && self.pulse.is_none();
         let start = self.last_end.take().filter(|_| only_counts).unwrap_or_else(real_now);
         let queued =
             ready_at.map_or(Duration::ZERO, |ready_at| start.saturating_duration_since(ready_at));
-        let _span = self.probes.spans.then(|| span::enter(posted, header, &self.thread, queued));
+        let _span;
+        if self.probes.spans {
+            let posted = lineage.take().map(|lineage| lineage.span);
+            _span = span::enter(posted, header, &self.thread, queued);
+        }
         let nested = self.nested.get();
         let _timing = Timing { monitor: self, backtrace: &backtrace, start, queued, nested };
         let _beat = self.pulse.as_ref().map(|pulse| pulse.begin_task(backtrace, start));
-        task();
+        if self.probes.backtraces { backtrace.enter(task) } else { task() }
     }
 
     /// Runs a nested run or a foreign modal loop, for which the enclosing task is not to blame.
@@ -155,6 +158,7 @@ struct Timing<'a> {
 }
 
 impl Drop for Timing<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
         let Monitor { sites, slow_tasks, thread, last_end, nested, .. } = self.monitor;
         if sites.is_none() && slow_tasks.is_none() {
@@ -162,7 +166,10 @@ impl Drop for Timing<'_> {
         }
         let end = real_now();
         last_end.set(Some(end));
-        let ran = (end - self.start).saturating_sub(nested.get() - self.nested);
+        let mut ran = end.saturating_duration_since(self.start);
+        if nested.get() != self.nested {
+            ran = ran.saturating_sub(nested.get() - self.nested);
+        }
         if let Some(sites) = sites {
             sites.lock().record(self.backtrace.origin(), self.queued, ran);
         }

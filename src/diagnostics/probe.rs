@@ -39,6 +39,7 @@ impl Probes {
     }
 
     /// Wraps a task that is being posted.
+    #[inline]
     pub(crate) fn attach<F: FnOnce()>(
         self,
         header: Header,
@@ -49,18 +50,21 @@ impl Probes {
         move || Monitor::run_current(probe, task)
     }
 
+    #[inline]
     pub(super) fn probe(self, header: Header, deadline: Option<(&Clock, Time)>) -> Probe {
+        let lineage = (self.spans || self.backtraces).then(|| self.lineage(header));
         let ready_at = self.time.then(real_now).and_then(|now| match deadline {
             None => Some(now),
             Some((clock, _)) if clock.is_mock() => None,
             Some((clock, time)) => clock.instant_of(time).map(|due| due.max(now)),
         });
-        let lineage = (self.spans || self.backtraces).then(|| {
-            Box::new(Lineage {
-                span: if self.spans { span::post(header) } else { Span::none() },
-                parent: TaskBacktrace::current().filter(|_| self.backtraces),
-            })
-        });
         Probe { header, ready_at, lineage }
+    }
+
+    fn lineage(self, header: Header) -> Box<Lineage> {
+        Box::new(Lineage {
+            span: if self.spans { span::post(header) } else { Span::none() },
+            parent: TaskBacktrace::current().filter(|_| self.backtraces),
+        })
     }
 }

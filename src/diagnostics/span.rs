@@ -33,9 +33,14 @@ pub(super) fn post(header: Header) -> Span {
     task
 }
 
-/// `posted` is disabled if there was no post, or if no subscriber saw it.
-pub(super) fn enter(posted: Span, header: Header, thread: &str, queued: Duration) -> EnteredSpan {
-    let span = if posted.is_disabled() { task_span(header) } else { posted };
+/// Enters the span that the post made, or a new one if there was no post or nobody saw it.
+pub(super) fn enter(
+    posted: Option<Span>,
+    header: Header,
+    thread: &str,
+    queued: Duration,
+) -> EnteredSpan {
+    let span = posted.filter(|span| !span.is_disabled()).unwrap_or_else(|| task_span(header));
     span.record("thread", thread).record("queued_us", queued.as_micros() as u64);
     span.entered()
 }

@@ -54,7 +54,7 @@ pub struct SiteStatistics {
 }
 
 impl SiteStatistics {
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, other: &Self) {
         self.tasks += other.tasks;
         self.queued += other.queued;
@@ -69,13 +69,15 @@ impl SiteStatistics {
 pub(super) struct Sites(BTreeMap<usize, SiteStatistics>);
 
 impl Sites {
+    #[inline]
     pub(super) fn record(&mut self, origin: Origin, queued: Duration, ran: Duration) {
         let task =
             SiteStatistics { origin, tasks: 1, queued, max_queued: queued, ran, max_ran: ran };
-        self.0
-            .entry(std::ptr::from_ref(origin).addr())
-            .and_modify(|site| site.add(&task))
-            .or_insert(task);
+        let address = std::ptr::from_ref(origin).addr();
+        match self.0.get_mut(&address) {
+            Some(site) => site.add(&task),
+            None => _ = self.0.insert(address, task),
+        }
     }
 }
 
