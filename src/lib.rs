@@ -73,6 +73,7 @@ pub use tools::{
 /// Runs the code in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/diagnostics.md")]
 #[doc = include_str!("../docs/testing-with-mock-time.md")]
 #[doc = include_str!("../docs/writing-a-pump.md")]
 struct Manual;
