@@ -51,8 +51,8 @@ fn a_vectored_write_keeps_its_slices_in_order() {
 
 #[test]
 fn a_refused_connection_is_an_error() {
-    let (main, (_ours, not_listening)) = (io_loop(), pair());
-    let result = block_on(Async::connect(main.pump(), not_listening.local_addr().unwrap()));
+    let (main, (_ours, peer)) = (io_loop(), pair());
+    let result = block_on(Async::connect(main.pump(), peer.peer_addr().unwrap()));
     assert_eq!(result.unwrap_err().kind(), ErrorKind::ConnectionRefused);
 }
 

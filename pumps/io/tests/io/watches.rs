@@ -52,9 +52,9 @@ fn a_hang_up_that_came_with_the_last_data_is_not_lost() {
 #[test]
 fn a_refused_connection_reaches_the_callback_as_an_error() {
     let (main, calls) = (io_loop(), Count::default());
-    // A port that is ours, and on which nothing listens.
+    // The connection keeps the port of its listener, which is closed.
     let (_ours, peer) = pair();
-    let (stream, count) = (TcpStream::connect(peer.local_addr().unwrap()).unwrap(), calls.clone());
+    let (stream, count) = (TcpStream::connect(peer.peer_addr().unwrap()).unwrap(), calls.clone());
     let _watch = main.pump().watch_once(stream, WRITE, move |watch, ready| {
         assert!(ready.is_error() && ready.is_writable());
         assert!(watch.source().take_error().unwrap().is_some());
