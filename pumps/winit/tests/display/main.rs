@@ -89,6 +89,7 @@ fn the_applications_deadline_is_kept_when_it_is_the_earlier() {
 
 #[test]
 #[ignore = "needs a display"]
+#[cfg(target_os = "linux")] // Under Wine 8, winit never sleeps even without this pump.
 fn an_idle_loop_makes_no_wake_ups_even_with_an_idle_handler() {
     in_own_process(|| {
         run_beside(|ui, proxy| {

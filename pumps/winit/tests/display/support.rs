@@ -1,6 +1,6 @@
 //! An application that records what it sees, and ways to drive it.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 use std::{env, panic, process, thread};
@@ -21,19 +21,20 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// Runs the calling test again in a new process, since winit allows a process one event loop.
 pub fn in_own_process(test: impl FnOnce()) {
     const MARK: &str = "IN_OWN_PROCESS";
+    /// Not zero, which a process that ran no test would give too.
+    const PASSED: i32 = 42;
     if env::var_os(MARK).is_some() {
         thread::spawn(|| {
             thread::sleep(2 * PATIENCE);
             eprintln!("the test hangs");
             process::exit(1);
         });
-        return test();
+        test();
+        process::exit(PASSED);
     }
     let mut child = Command::new(env::current_exe().unwrap());
     child.args([thread::current().name().unwrap(), "--exact", "--ignored", "--nocapture"]);
-    let output = child.env(MARK, "1").output().unwrap();
-    let passed = String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed");
-    assert!(passed, "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(child.env(MARK, "1").stdout(Stdio::null()).status().unwrap().code(), Some(PASSED));
 }
 
 #[derive(Debug)]
