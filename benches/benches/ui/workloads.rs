@@ -1,0 +1,62 @@
+//! What is measured, whatever the toolkit.
+
+use std::hint::black_box;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use message_loop::TaskRunner;
+use message_loop_benches::Sample;
+
+const TASKS: usize = 100_000;
+const INPUTS: usize = 300;
+
+/// A way to run a closure on the UI thread.
+pub trait Post {
+    fn post(&self, task: impl FnOnce() + Send + 'static);
+}
+
+impl Post for TaskRunner {
+    fn post(&self, task: impl FnOnce() + Send + 'static) {
+        self.post_task(task).unwrap();
+    }
+}
+
+/// From the first post on this thread until the last task has run.
+pub fn flood(ui: &impl Post) -> Sample {
+    let (finish, finished) = mpsc::channel();
+    let start = Instant::now();
+    (0..TASKS).for_each(|number| ui.post(move || _ = black_box(number)));
+    ui.post(move || finish.send(start.elapsed()).unwrap());
+    Sample::per(finished.recv().unwrap(), TASKS)
+}
+
+/// From `send_input` until its handler starts, while 1,000 tasks of 10 µs repost themselves.
+pub fn input_latency(
+    flooded: Option<&TaskRunner>,
+    mut send_input: impl FnMut(),
+    handled: &Receiver<Instant>,
+) -> Sample {
+    fn work(ui: TaskRunner, stop: Arc<AtomicBool>) {
+        if !stop.load(Relaxed) {
+            let start = Instant::now();
+            while start.elapsed() < Duration::from_micros(10) {}
+            ui.clone().post(|| work(ui, stop));
+        }
+    }
+    let stop = Arc::new(AtomicBool::new(false));
+    flooded.iter().cycle().take(1_000).for_each(|&ui| work(ui.clone(), Arc::clone(&stop)));
+    let latencies = (0..INPUTS).map(|_| {
+        // At no fixed phase of a slice.
+        thread::sleep(Duration::from_micros(fastrand::u64(500..1_500)));
+        let sent = Instant::now();
+        send_input();
+        handled.recv().unwrap() - sent
+    });
+    let sample = Sample::of_latencies(latencies.collect());
+    stop.store(true, Relaxed);
+    flooded.inspect(|ui| ui.flush().unwrap());
+    sample
+}
