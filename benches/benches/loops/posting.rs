@@ -144,7 +144,7 @@ fn ring<L: Loop>(loops: usize) -> Sample {
         result: crossbeam_channel::Sender<Sample>,
     }
     fn hop<L: Loop>(ring: &'static Ring<L>, place: usize, hops: usize) {
-        if hops % 256 == 0 && ring.start.elapsed() > Duration::from_millis(60) {
+        if hops.is_multiple_of(256) && ring.start.elapsed() > Duration::from_millis(60) {
             return ring.result.send(Sample::per(ring.start.elapsed(), hops.max(1))).unwrap();
         }
         let next = if place + 1 == ring.loops.len() { 0 } else { place + 1 };

@@ -61,3 +61,20 @@ fn a_read_that_blocks_does_not_block_the_loop() {
     };
     assert_eq!(block_on(zip(fs::read(&fifo), write_later)).0.unwrap(), b"late");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_pools_threads_exit_once_they_are_idle() {
+    let pool_threads = || {
+        let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+        let names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
+        names.filter(|name| name.starts_with("blocking-")).count()
+    };
+    let (_main, start) = (io_loop(), std::time::Instant::now());
+    // A thread's own status names it, which shows that the pool's threads are being counted.
+    assert!(block_on(fs::read("/proc/thread-self/comm")).unwrap().starts_with(b"blocking-"));
+    while pool_threads() > 0 {
+        assert!(start.elapsed() < PATIENCE, "they are still there");
+        std::thread::sleep(50 * MS);
+    }
+}
