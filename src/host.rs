@@ -9,8 +9,8 @@ use std::time::Duration;
 use slab::Slab;
 
 use crate::{
-    Driver, LoopOptions, MessageLoop, NextWork, Pump, PumpWaker, TaskPanic, TaskRunner,
-    TypedLocalRunner, TypedRunner, Wait,
+    Driver, LocalRunner, LoopOptions, MessageLoop, NextWork, Pump, PumpWaker, TaskPanic,
+    TaskRunner, TypedLocalRunner, Wait,
 };
 
 /// A share in this thread's loop, for a host that owns the thread: a game loop, a plug-in host
@@ -67,7 +67,7 @@ impl HostLoop {
         let current = TypedLocalRunner::<HostPump>::current();
         let shared = match current.and_then(|local| local.pump().owner.get()?.upgrade()) {
             Some(shared) => shared,
-            None => Rc::new(MessageLoop::with_options(HostPump::new(), options)),
+            None => Rc::new(MessageLoop::with_options(HostPump::default(), options)),
         };
         shared.pump().owner.get_or_init(|| Rc::downgrade(&shared));
         let wake_key = shared.pump().hosts.change(|wakes| wakes.insert(Box::new(wake)));
@@ -101,14 +101,9 @@ impl HostLoop {
         self.shared.task_runner()
     }
 
-    /// A runner whose type says that its loop is hosted.
-    pub fn typed_runner(&self) -> TypedRunner<HostPump> {
-        self.shared.typed_runner()
-    }
-
     /// Posts tasks that need not be `Send`, from this thread.
-    pub fn local_runner(&self) -> TypedLocalRunner<HostPump> {
-        self.shared.local_runner()
+    pub fn local_runner(&self) -> LocalRunner {
+        LocalRunner::clone(&self.shared.local_runner())
     }
 }
 
@@ -127,17 +122,11 @@ impl fmt::Debug for HostLoop {
     }
 }
 
-/// The pump of a [`HostLoop`].
-pub struct HostPump {
+#[derive(Default)]
+struct HostPump {
     hosts: Arc<Hosts>,
     driver: OnceCell<Driver>,
     owner: OnceCell<Weak<MessageLoop<Self>>>,
-}
-
-impl HostPump {
-    fn new() -> Self {
-        Self { hosts: Arc::default(), driver: OnceCell::new(), owner: OnceCell::new() }
-    }
 }
 
 impl Pump for HostPump {
@@ -155,12 +144,6 @@ impl Pump for HostPump {
 
     fn attach(&self, driver: Driver) {
         self.driver.get_or_init(|| driver);
-    }
-}
-
-impl fmt::Debug for HostPump {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HostPump").finish_non_exhaustive()
     }
 }
 

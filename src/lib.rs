@@ -53,7 +53,7 @@ mod tools;
 
 pub use diagnostics::{Hang, SiteStatistics, SlowTask, Statistics, TaskBacktrace, Watchdog};
 pub use error::{PostError, RunError, TaskPanic};
-pub use host::{HostLoop, HostPump};
+pub use host::HostLoop;
 pub use message_loop::MessageLoop;
 pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};
 pub use queue::{PendingTask, PendingTasks, WaitReason};
