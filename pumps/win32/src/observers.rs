@@ -1,6 +1,6 @@
 //! Seeing window messages around their dispatch.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::ops::ControlFlow;
 use std::panic::Location;
@@ -42,7 +42,7 @@ impl Drop for MessageSubscription {
     fn drop(&mut self) {
         // Holding the entry puts off its destructor until the list is no longer borrowed.
         if let (Some(list), Some(entry)) = (self.list.upgrade(), self.entry.upgrade()) {
-            list.0.borrow_mut().retain(|other| !Rc::ptr_eq(other, &entry));
+            list.entries.borrow_mut().retain(|other| !Rc::ptr_eq(other, &entry));
         }
     }
 }
@@ -59,21 +59,28 @@ pub(crate) struct Entry {
 }
 
 #[derive(Default)]
-pub(crate) struct Observers(RefCell<Vec<Rc<Entry>>>);
+pub(crate) struct Observers {
+    entries: RefCell<Vec<Rc<Entry>>>,
+    /// An observer that holds a runner would keep a closed loop's pump alive.
+    closed: Cell<bool>,
+}
 
 impl Observers {
     pub(crate) fn add(self: &Rc<Self>, entry: Entry) -> MessageSubscription {
         let entry = Rc::new(entry);
-        self.0.borrow_mut().push(Rc::clone(&entry));
+        if !self.closed.get() {
+            self.entries.borrow_mut().push(Rc::clone(&entry));
+        }
         MessageSubscription { list: Rc::downgrade(self), entry: Rc::downgrade(&entry) }
     }
 
     /// Those that are registered now. One that unsubscribes meanwhile no longer upgrades.
     pub(crate) fn snapshot(&self) -> Vec<Weak<Entry>> {
-        self.0.borrow().iter().map(Rc::downgrade).collect()
+        self.entries.borrow().iter().map(Rc::downgrade).collect()
     }
 
-    pub(crate) fn clear(&self) {
-        drop(self.0.take());
+    pub(crate) fn close(&self) {
+        self.closed.set(true);
+        drop(self.entries.take());
     }
 }

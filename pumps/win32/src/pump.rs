@@ -152,7 +152,7 @@ impl Pump for Win32Pump {
         self.doorbell.close();
         self.timer.stop();
         self.window.take();
-        self.observers.clear();
+        self.observers.close();
     }
 }
 

@@ -253,6 +253,12 @@ fn observers_see_each_message_and_may_handle_it() {
     assert_eq!(deliver(), ["before", "after"]);
     drop(subscription);
     assert_eq!(deliver(), ["dispatched"]);
+
+    let ui = main.local_runner();
+    ui.pump().observe_messages(Spy(Rc::clone(&verdict))).detach();
+    drop(main);
+    ui.pump().observe_messages(Spy(Rc::clone(&verdict))).detach();
+    assert_eq!(Rc::strong_count(&verdict), 1, "a closed loop keeps no observer");
 }
 
 #[test]
