@@ -27,6 +27,7 @@ fn open_window(app: &Application, ui: &LocalRunner) {
     let ticker = ui.timer(move |_| {
         ticks += 1;
         counter.set_text(&format!("{ticks} ticks"));
+        println!("tick");
     });
     ticker.start_repeating(Duration::from_millis(100));
 

@@ -10,7 +10,6 @@ mod support;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use message_loop::testing::check_hosted_loop;
@@ -101,7 +100,7 @@ fn an_idle_loop_makes_no_wake_ups_even_with_an_idle_handler() {
             });
             proxy.send_event(Some(Event::Number(0))).unwrap();
             let before = on_ui(ui, |app, _| app.causes.len());
-            thread::sleep(Duration::from_millis(500));
+            std::thread::sleep(Duration::from_millis(500));
             let iterations = on_ui(ui, |app, _| app.causes.len()) - before;
             assert!(iterations <= 4, "{iterations} iterations, more than asking twice causes");
         });
