@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, iter, thread};
 
 use glib::thread_guard::ThreadGuard;
 use glib::{ControlFlow, MainContext, MainLoop, Priority};
@@ -69,7 +69,7 @@ impl Ui {
     fn modal_for(&self, time: Duration) -> usize {
         let timeout = glib::timeout_source_new(time, None, Priority::LOW, || ControlFlow::Break);
         timeout.attach(Some(&self.context));
-        (0..).take_while(|_| !timeout.is_destroyed()).map(|_| self.context.iteration(true)).count()
+        iter::from_fn(|| (!timeout.is_destroyed()).then(|| self.context.iteration(true))).count()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tasks and timers on a thread's Windows message queue.
 //!
 //! ```
+//! # #[cfg(windows)] {
 //! use message_loop::MessageLoop;
 //! use message_loop_win32::Win32Pump;
 //! use windows_sys::Win32::UI::WindowsAndMessaging::PostQuitMessage;
@@ -8,6 +9,7 @@
 //! let main = MessageLoop::with_pump(Win32Pump::new()?);
 //! main.task_runner().post_task(|| unsafe { PostQuitMessage(7) })?;
 //! assert_eq!(main.pump().run_until_quit_message()?, 7);
+//! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
