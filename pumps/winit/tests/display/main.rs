@@ -99,10 +99,13 @@ fn an_idle_loop_makes_no_wake_ups_even_with_an_idle_handler() {
                     .detach()
             });
             proxy.send_event(Some(Event::Number(0))).unwrap();
-            let before = on_ui(ui, |app, _| app.causes.len());
-            std::thread::sleep(Duration::from_millis(500));
-            let iterations = on_ui(ui, |app, _| app.causes.len()) - before;
-            assert!(iterations <= 4, "{iterations} iterations, more than asking twice causes");
+            let iterations_in_a_while = || {
+                let before = on_ui(ui, |app, _| app.causes.len());
+                std::thread::sleep(Duration::from_millis(300));
+                on_ui(ui, |app, _| app.causes.len()) - before
+            };
+            // Asking costs one. The first tries may also count what came before.
+            assert!((0..20).any(|_| iterations_in_a_while() == 1), "the loop never rests");
         });
     });
 }
