@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::mock::MockTime;
+use super::rest::has_many_cores;
 use crate::diagnostics::{SlowTask, SlowTasks, Statistics, Tools, Watchdog};
 
 /// Settings for [`MessageLoop::with_options`](crate::MessageLoop::with_options) and
@@ -28,6 +29,8 @@ pub struct LoopOptions {
 impl LoopOptions {
     /// The defaults.
     pub fn new() -> Self {
+        // Settled here, since by the time a loop runs its thread may be pinned to one core of many.
+        has_many_cores();
         Self { backlog_limit: 1 << 30, spin: true, tools: Tools::default(), mock: None }
     }
 

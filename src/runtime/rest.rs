@@ -20,8 +20,11 @@ const SHORT_WAIT: Duration = Duration::from_micros(200);
 /// After each failure twice as many short waits must pass before the next try, up to this.
 const MAX_BACKOFF: u32 = 256;
 
-static ONE_CORE: LazyLock<bool> =
-    LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() == 1));
+pub(super) fn has_many_cores() -> bool {
+    static MANY: LazyLock<bool> =
+        LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() > 1));
+    *MANY
+}
 
 pub(super) struct Spinner {
     enabled: bool,
@@ -67,7 +70,7 @@ impl Spinner {
             return self.record_miss();
         }
         self.backoff.set(1.max(self.backoff.get() - 1));
-        self.peer_has_core.set(waited < KEEP_CORE && !*ONE_CORE);
+        self.peer_has_core.set(waited < KEEP_CORE && has_many_cores());
     }
 
     pub(super) fn record_miss(&self) {

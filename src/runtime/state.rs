@@ -10,7 +10,7 @@ use super::LoopOptions;
 use super::level::Level;
 use super::mock::MockTime;
 use super::observers::Observers;
-use super::rest::Spinner;
+use super::rest::{Spinner, has_many_cores};
 use super::values::Values;
 use crate::diagnostics::Monitor;
 use crate::pump::{Driver, Pump};
@@ -69,7 +69,7 @@ impl Core {
             mock.loops().push(Arc::downgrade(&incoming));
         }
         let core = Rc::new(Self {
-            work: RefCell::new(WorkQueue::new(&incoming, options.spin)),
+            work: RefCell::new(WorkQueue::new(&incoming, options.spin && has_many_cores())),
             incoming,
             pump,
             values: Values::new(),
