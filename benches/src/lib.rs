@@ -201,3 +201,24 @@ pub fn process_cpu_time() -> Duration {
 pub fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().expect("CPU time is not negative")
 }
+
+/// On Linux, keeps this thread on the `nth` of the process's cores, counting round.
+///
+/// Left alone, the scheduler sometimes puts two threads that talk on one core and sometimes not,
+/// which changes the cost several times over.
+pub fn pin_to_core(nth: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+        // Read before any thread is pinned, since new threads inherit that.
+        static ALLOWED: std::sync::OnceLock<CpuSet> = std::sync::OnceLock::new();
+        let allowed = ALLOWED.get_or_init(|| sched_getaffinity(None).unwrap());
+        let core = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).cycle().nth(nth);
+        let mut only = CpuSet::new();
+        only.set(core.unwrap());
+        sched_setaffinity(None, &only).unwrap();
+    }
+    #[cfg(not(target_os = "linux"))]
+    let _ = nth;
+}

@@ -9,7 +9,7 @@ mod messages;
 mod posting;
 mod timers;
 
-use message_loop_benches::Bench;
+use message_loop_benches::{Bench, pin_to_core};
 
 fn main() {
     let bench = Bench::from_args();
@@ -22,5 +22,9 @@ fn main() {
         diagnostics::rows,
         growth::rows,
     ];
-    groups.into_iter().flat_map(|rows| rows()).for_each(|row| bench.run(row));
+    let rows: Vec<_> = groups.into_iter().flat_map(|rows| rows()).collect();
+    // Our loops count the cores once, which must be before this thread keeps to one of them.
+    drop(message_loop::LoopOptions::new());
+    pin_to_core(0);
+    rows.into_iter().for_each(|row| bench.run(row));
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::thread;
+
 use std::time::Instant;
 
 use message_loop::{MessageLoop, QuitHandle, RunLoop, TaskRunner};
@@ -10,7 +10,7 @@ use message_loop_benches::{Row, Sample};
 
 use crate::loops::{
     Calloop, Crossbeam, Loop, OurPump, Running, TokioMpsc, TokioSpawn, consume, latch,
-    on_our_pumps, serve_calloop, tokio_runtime,
+    on_our_pumps, serve_calloop, spawn_loop_thread, tokio_runtime,
 };
 use crate::posting::produce_on_threads;
 use crate::timers::time_each;
@@ -104,7 +104,7 @@ fn reply_by_posting<L: Loop>(in_flight: usize) -> Sample {
             worker.post(move || client.post(move || ask(loops, left - 1, done)))
         }
     }
-    let ([client, worker], (done, wait)) = ([(); 2].map(|()| Running::<L>::start()), latch());
+    let ([client, worker], (done, wait)) = ([0, 1].map(Running::<L>::start_on), latch());
     let (loops, done) = ([*client, *worker], &*Box::leak(Box::new(done)));
     let start = Instant::now();
     client.post(move || (0..in_flight).for_each(|_| ask(loops, rounds(in_flight), done)));
@@ -161,7 +161,7 @@ fn send_all<S: Sync>(
 
 /// Runs `receive` on a thread that ends once the sender is dropped.
 fn joining<S>(receive: impl FnOnce() + Send + 'static) -> impl FnOnce(S) {
-    let thread = thread::spawn(receive);
+    let thread = spawn_loop_thread(receive);
     |sender| {
         drop(sender);
         thread.join().unwrap();

@@ -5,7 +5,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use message_loop_benches::{Row, Sample, process_cpu_time};
+use message_loop_benches::{Row, Sample, pin_to_core, process_cpu_time};
 
 use crate::loops::{Loop, Running, consume, latch, on_every_loop};
 
@@ -13,6 +13,7 @@ const TASKS: usize = 200_000;
 
 pub fn rows() -> Vec<Row> {
     let per_task = |name: &str| Row::new(name, "ns per task");
+    let crowd = 4 * thread::available_parallelism().unwrap().get();
     let per_hop = |name: &str| Row::new(name, "ns per hop");
     let mut rows = vec![
         on_every_loop!(per_task("repost").goal(2.0), Plain, repost),
@@ -43,12 +44,7 @@ pub fn rows() -> Vec<Row> {
     }
     rows.extend([
         on_every_loop!(per_hop("ping-pong").goal(2.0), Plain, ring, 2),
-        on_every_loop!(
-            per_hop("ring of more loops than cores").goal(1.0),
-            Plain,
-            ring,
-            4 * cores()
-        ),
+        on_every_loop!(per_hop("ring of more loops than cores").goal(1.0), Plain, ring, crowd),
         on_every_loop!(Row::new("waking a sleeping loop", "ns").goal(0.9), Plain, wake),
         on_every_loop!(
             Row::new("CPU at 1000 posts a second", "ns per task").goal(0.9),
@@ -57,10 +53,6 @@ pub fn rows() -> Vec<Row> {
         ),
     ]);
     rows
-}
-
-fn cores() -> usize {
-    thread::available_parallelism().unwrap().get()
 }
 
 pub fn repost<L: Loop>() -> Sample {
@@ -91,13 +83,17 @@ fn post_bytes<const BYTES: usize>(target: &impl Loop, number: usize) {
 pub fn produce_on_threads(producers: usize, produce: impl Fn() + Sync) -> Instant {
     let ready = Barrier::new(producers);
     thread::scope(|scope| {
-        let producer = || {
-            ready.wait();
-            let start = Instant::now();
-            produce();
-            start
+        let (ready, produce) = (&ready, &produce);
+        let producer = |core| {
+            move || {
+                pin_to_core(core);
+                ready.wait();
+                let start = Instant::now();
+                produce();
+                start
+            }
         };
-        let threads: Vec<_> = (0..producers).map(|_| scope.spawn(producer)).collect();
+        let threads: Vec<_> = (0..producers).map(|core| scope.spawn(producer(core))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).min().unwrap()
     })
 }
@@ -150,7 +146,7 @@ fn ring<L: Loop>(loops: usize) -> Sample {
         let next = if place + 1 == ring.loops.len() { 0 } else { place + 1 };
         ring.loops[place].post(move || hop(ring, next, hops + 1));
     }
-    let running: Vec<_> = (0..loops).map(|_| Running::<L>::start()).collect();
+    let running: Vec<_> = (0..loops).map(Running::<L>::start_on).collect();
     let (result, finished) = crossbeam_channel::bounded(1);
     let loops = running.iter().map(|running| **running).collect();
     hop(Box::leak(Box::new(Ring { loops, start: Instant::now(), result })), 0, 0);

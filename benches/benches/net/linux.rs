@@ -1,20 +1,9 @@
-//! What only Linux offers: pinning a thread, and counting its system calls.
+//! What only Linux offers: counting a thread's system calls.
 
 use std::{fs, io};
 
 use perf_event::events::Tracepoint;
 use perf_event::{Builder, Counter};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-
-/// Keeps this thread on one of its cores. Left alone, the scheduler sometimes puts the client
-/// and the server on one core and sometimes not, which changes the cost several times over.
-pub fn pin_to_core(nth: usize) {
-    let allowed = sched_getaffinity(None).unwrap();
-    let core = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core)).cycle().nth(nth);
-    let mut only = CpuSet::new();
-    only.set(core.unwrap());
-    sched_setaffinity(None, &only).unwrap();
-}
 
 fn counter() -> io::Result<Counter> {
     let id = fs::read_to_string("/sys/kernel/tracing/events/raw_syscalls/sys_enter/id")?;

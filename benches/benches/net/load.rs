@@ -28,14 +28,12 @@ impl Load {
         let (client_ends, server_ends) = connect(self.connections);
         let (give_meter, get_meter) = mpsc::channel();
         let server = thread::spawn(move || {
-            #[cfg(target_os = "linux")]
-            crate::linux::pin_to_core(0);
+            message_loop_benches::pin_to_core(0);
             give_meter.send(meter()).unwrap();
             server(server_ends);
         });
         let client = thread::spawn(move || {
-            #[cfg(target_os = "linux")]
-            crate::linux::pin_to_core(1);
+            message_loop_benches::pin_to_core(1);
             let (mut client, mut read) =
                 (Client::new(self, client_ends), get_meter.recv().unwrap());
             // A thread's CPU time is brought up to date when it falls asleep.
