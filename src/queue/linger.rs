@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use crate::sync::{real_now, spin_loop};
 
-const MOMENT: Duration = Duration::from_micros(2);
+const MOMENT: Duration = Duration::from_micros(1);
 
 // Sizes of a batch. A small task is 32 bytes.
 const MAY_BE_A_STREAM: usize = 64;
-const WORTH_THE_WAIT: usize = 1024;
-const LARGE_ANYWAY: usize = 16 * 1024;
+const WORTH_THE_WAIT: usize = 512;
+const LARGE_ANYWAY: usize = 4096;
 
 /// After each failure twice as many small batches must pass before the next try, up to this.
 const MAX_BACKOFF: u32 = 1024;

@@ -2,12 +2,14 @@
 
 use std::hint::black_box;
 use std::sync::Barrier;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use message_loop_benches::{Row, Sample, pin_to_core, process_cpu_time};
 
-use crate::loops::{Loop, Running, consume, latch, on_every_loop};
+use crate::loops::{LOOP_CORE, Loop, Running, consume, latch, on_every_loop};
 
 const TASKS: usize = 200_000;
 
@@ -43,7 +45,8 @@ pub fn rows() -> Vec<Row> {
         rows.push(on_every_loop!(per_task(&format!("bursts of {size}")), Plain, bursts, size));
     }
     rows.extend([
-        on_every_loop!(per_hop("ping-pong").goal(2.0), Plain, ring, 2),
+        on_every_loop!(per_hop("ping-pong").goal(2.0), Plain, ring, 2)
+            .reference("one cache line", cache_line),
         on_every_loop!(per_hop("ring of more loops than cores").goal(1.0), Plain, ring, crowd),
         on_every_loop!(Row::new("waking a sleeping loop", "ns").goal(0.9), Plain, wake),
         on_every_loop!(
@@ -151,6 +154,30 @@ fn ring<L: Loop>(loops: usize) -> Sample {
     let loops = running.iter().map(|running| **running).collect();
     hop(Box::leak(Box::new(Ring { loops, start: Instant::now(), result })), 0, 0);
     finished.recv().unwrap()
+}
+
+/// The hardware's floor for a hop. On a virtual machine it changes as the host moves the cores.
+fn cache_line() -> Sample {
+    static TURN: AtomicUsize = AtomicUsize::new(0);
+    let start = Instant::now();
+    let is_over =
+        |turn: usize| turn.is_multiple_of(256) && start.elapsed() > Duration::from_millis(20);
+    let play = |side: usize| {
+        loop {
+            match TURN.load(Acquire) {
+                usize::MAX => return 1,
+                turn if turn % 2 != side => {}
+                turn if is_over(turn) => return TURN.swap(usize::MAX, Release).max(1),
+                turn => TURN.store(turn + 1, Release),
+            }
+        }
+    };
+    TURN.store(0, Release);
+    let hops = thread::scope(|scope| {
+        scope.spawn(|| (pin_to_core(LOOP_CORE), play(1)));
+        play(0)
+    });
+    Sample::per(start.elapsed(), hops)
 }
 
 fn wake<L: Loop>() -> Sample {
