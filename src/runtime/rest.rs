@@ -1,23 +1,25 @@
-//! Whether to spin before sleeping.
+//! Whether to spin before sleeping, and for how long.
 //!
 //! Waking a sleeping thread takes a hundred times longer than reaching one that spins, but a spin
 //! that finds nothing is wasted. So a loop spins only while that has lately worked.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use crate::queue::{IncomingQueue, News};
-use crate::sync::{spin_loop, yield_now};
+use crate::sync::{real_now, spin_loop, yield_now};
 
-/// Long enough for a sleeping peer to wake and answer.
-pub(super) const MAX_SPIN: Duration = Duration::from_micros(50);
-/// A peer with a core of its own answers within this. One that takes longer may need ours.
-const KEEP_CORE: Duration = Duration::from_micros(2);
+/// CPU time enough for a sleeping peer to wake and answer.
+const FULL_SPIN: Duration = Duration::from_micros(50);
+/// A spinner offers its core to other threads after this. A loop that doubts spins only this long.
+const BRIEF_SPIN: Duration = Duration::from_micros(4);
+/// What a yield costs. One that is over this soon found no other thread to run.
+const YIELD: Duration = Duration::from_micros(1);
 /// A post that ends a sleep this soon might have been caught by spinning.
-const SHORT_WAIT: Duration = Duration::from_micros(200);
-/// After each failure twice as many short waits must pass before the next try, up to this.
+const SHORT_WAIT: Duration = Duration::from_micros(300);
+/// After each failure twice as many short waits must pass before the next full spin, up to this.
 const MAX_BACKOFF: u32 = 256;
 
 pub(super) fn has_many_cores() -> bool {
@@ -26,62 +28,94 @@ pub(super) fn has_many_cores() -> bool {
     *MANY
 }
 
+/// What a loop remembers of its recent waits.
 pub(super) struct Spinner {
     enabled: bool,
-    /// Short waits still to see before the next spin.
+    last_wait_was_short: Cell<bool>,
+    /// Short waits still to see before the next full spin.
     doubt: Cell<u32>,
     backoff: Cell<u32>,
-    /// The last post came while this thread kept its core.
-    peer_has_core: Cell<bool>,
+    /// No other thread wanted this core at the last yield.
+    has_core: Cell<bool>,
 }
 
 impl Spinner {
     pub(super) fn new(enabled: bool) -> Self {
         Self {
             enabled,
+            last_wait_was_short: Cell::new(false),
             doubt: Cell::new(1),
             backoff: Cell::new(1),
-            peer_has_core: Cell::new(false),
+            has_core: Cell::new(false),
         }
     }
 
+    /// `None` if the loop should sleep at once.
     #[inline]
-    pub(super) fn is_worthwhile(&self) -> bool {
-        self.enabled && self.doubt.get() == 0
-    }
-
-    /// Passes a moment, `waited` into a wait. Returns true if news cut it short.
-    #[inline]
-    pub(super) fn spin(&self, incoming: &IncomingQueue, waited: Duration) -> bool {
-        if waited >= KEEP_CORE || !self.peer_has_core.get() {
-            yield_now();
-            return false;
-        }
-        (0..32).any(|_| {
-            spin_loop();
-            incoming.attention.has(News::ANY)
+    pub(super) fn start(&self) -> Option<Spin<'_>> {
+        let is_full = self.doubt.get() == 0;
+        let is_worthwhile = self.last_wait_was_short.get() && (is_full || has_many_cores());
+        (self.enabled && is_worthwhile).then_some(Spin {
+            spinner: self,
+            is_full,
+            spent: Duration::ZERO,
         })
     }
 
+    /// `posted` tells whether a post is what ended the sleep.
+    pub(super) fn record_sleep(&self, waited: Duration, posted: bool) {
+        self.last_wait_was_short.set(posted && waited < SHORT_WAIT);
+        self.doubt.set(self.doubt.get().saturating_sub(self.last_wait_was_short.get().into()));
+    }
+}
+
+/// One spin.
+pub(super) struct Spin<'a> {
+    spinner: &'a Spinner,
+    is_full: bool,
+    /// Not counting the time in which other threads had the core.
+    spent: Duration,
+}
+
+impl Spin<'_> {
     #[inline]
-    pub(super) fn record_catch(&self, waited: Duration) {
-        if waited > MAX_SPIN {
-            // A yield gave the core away for a whole time slice. A sleeper would have been woken.
-            return self.record_miss();
+    pub(super) fn is_over(&self) -> bool {
+        self.spent >= if self.is_full { FULL_SPIN } else { BRIEF_SPIN }
+    }
+
+    /// Passes a moment, and brings `now` up to date. News that cuts the moment short is not kept
+    /// waiting for the clock.
+    #[inline]
+    pub(super) fn pass_a_moment(&mut self, incoming: &IncomingQueue, now: &mut Instant) {
+        let has_news = |_| {
+            spin_loop();
+            incoming.attention.has(News::ANY)
+        };
+        let mut lap = || {
+            let before = mem::replace(now, real_now());
+            *now - before
+        };
+        if self.is_full && (!self.spinner.has_core.get() || self.spent >= BRIEF_SPIN) {
+            yield_now();
+            let away = lap();
+            self.spinner.has_core.set(away < YIELD && has_many_cores());
+            // A busy thread kept the core for its whole turn. A sleeper would have been woken.
+            self.spent += if away > SHORT_WAIT { FULL_SPIN } else { away.min(YIELD) };
+        } else if !(0..32).any(has_news) {
+            self.spent += lap();
         }
-        self.backoff.set(1.max(self.backoff.get() - 1));
-        self.peer_has_core.set(waited < KEEP_CORE && has_many_cores());
     }
 
-    pub(super) fn record_miss(&self) {
-        self.doubt.set(self.backoff.get());
-        self.backoff.set(MAX_BACKOFF.min(self.backoff.get() * 2));
-    }
-
-    /// Records a sleep that a post ended.
-    pub(super) fn record_sleep(&self, waited: Duration) {
-        if waited < SHORT_WAIT {
-            self.doubt.set(self.doubt.get().saturating_sub(1));
+    /// `caught` tells whether it found a post in time.
+    #[inline]
+    pub(super) fn end(self, caught: bool) {
+        let Spinner { doubt, backoff, .. } = self.spinner;
+        if caught {
+            doubt.set(doubt.get() / 2);
+            backoff.set(1.max(backoff.get() - 1));
+        } else if self.is_full {
+            doubt.set(backoff.get());
+            backoff.set(MAX_BACKOFF.min(backoff.get() * 2));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use super::Core;
-use super::rest::MAX_SPIN;
+
 use super::slice::SliceEnd;
 use crate::RunError;
 use crate::pump::{NextWork, SLICE, Wait};
@@ -294,7 +294,7 @@ impl Run<'_> {
     /// Returns once there may be something to do.
     fn rest(&mut self) -> Result<(), RunError> {
         let start = self.now;
-        if self.runs_tasks && self.core.spinner.is_worthwhile() && self.spin(start)? {
+        if self.spin()? {
             return Ok(());
         }
         let attention = &self.core.incoming.attention;
@@ -310,9 +310,7 @@ impl Run<'_> {
         };
         let dispatched = self.call_pump(|pump| pump.wait(deadline));
         attention.mark_awake();
-        if !dispatched? && attention.has(News::ANY) {
-            self.core.spinner.record_sleep(self.now - start);
-        }
+        self.core.spinner.record_sleep(self.now - start, !dispatched? && attention.has(News::ANY));
         Ok(())
     }
 
@@ -324,30 +322,27 @@ impl Run<'_> {
     }
 
     /// Returns false if it is time to sleep.
-    fn spin(&mut self, start: Instant) -> Result<bool, RunError> {
+    fn spin(&mut self) -> Result<bool, RunError> {
         let Core { spinner, incoming, work, .. } = self.core;
-        loop {
-            let waited = self.now - start;
-            if waited > MAX_SPIN {
-                spinner.record_miss();
-                return Ok(false);
-            }
+        let Some(mut spin) = spinner.start().filter(|_| self.runs_tasks) else { return Ok(false) };
+        while !spin.is_over() {
             if self.poll_if_due()?
                 || incoming.clock.now_given(self.now) >= work.borrow().deadline_bound()
             {
                 // Spinning is for posts. Whatever else keeps a loop busy must not keep it spinning.
-                spinner.record_miss();
+                spin.end(false);
+                spinner.record_sleep(Duration::ZERO, false);
                 return Ok(true);
             }
-            // News that comes at once is not kept waiting for the clock.
-            if !spinner.spin(incoming, waited) {
-                self.now = real_now();
-            }
+            spin.pass_a_moment(incoming, &mut self.now);
             if incoming.attention.has(News::ANY) {
-                spinner.record_catch(self.now - start);
+                let in_time = !spin.is_over();
+                spin.end(in_time);
                 return Ok(true);
             }
         }
+        spin.end(false);
+        Ok(false)
     }
 
     fn poll_if_due(&mut self) -> Result<bool, RunError> {
