@@ -2,24 +2,48 @@
 
 use std::any::{Any, TypeId};
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
 use std::rc::Rc;
 
 /// At most one value of each type, made on first use.
-pub(crate) struct Values(RefCell<Option<BTreeMap<TypeId, Rc<dyn Any>>>>);
+pub(crate) struct Values(RefCell<Option<HashMap<TypeId, Rc<dyn Any>, BuildHasherDefault<AsItIs>>>>);
+
+/// A `TypeId` is a hash already.
+#[derive(Default)]
+struct AsItIs(u64);
+
+impl Hasher for AsItIs {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |hash, &byte| hash.rotate_left(8) ^ u64::from(byte));
+    }
+
+    #[inline]
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
 
 impl Values {
     pub(super) fn new() -> Self {
-        Self(RefCell::new(Some(BTreeMap::new())))
+        Self(RefCell::new(Some(HashMap::default())))
     }
 
     /// `None` once the loop has dropped its values.
     #[inline]
     pub(crate) fn get<T: Any + Default>(&self) -> Option<Rc<T>> {
-        let mut values = self.0.borrow_mut();
-        let value =
-            values.as_mut()?.entry(TypeId::of::<T>()).or_insert_with(|| Rc::new(T::default()));
-        Rc::clone(value).downcast().ok()
+        let found = self.0.borrow().as_ref()?.get(&TypeId::of::<T>()).cloned();
+        found.unwrap_or_else(|| self.add(Rc::new(T::default()))).downcast().ok()
+    }
+
+    #[cold]
+    fn add(&self, value: Rc<dyn Any>) -> Rc<dyn Any> {
+        self.0
+            .borrow_mut()
+            .iter_mut()
+            .for_each(|values| _ = values.insert((*value).type_id(), Rc::clone(&value)));
+        value
     }
 
     #[inline]
@@ -28,6 +52,6 @@ impl Values {
     }
 
     pub(super) fn take_all(&self) -> impl Iterator<Item = Rc<dyn Any>> + use<> {
-        self.0.take().into_iter().flat_map(BTreeMap::into_values)
+        self.0.take().into_iter().flat_map(HashMap::into_values)
     }
 }

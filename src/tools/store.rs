@@ -1,9 +1,11 @@
 //! Loop-owned storage for whatever may not leave the loop's thread.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
 use std::rc::Rc;
 
+use crate::TaskPanic;
 use crate::runtime::Core;
 use crate::table::{Key, Table};
 use crate::task::Origin;
@@ -12,9 +14,13 @@ use crate::task::Origin;
 /// has had the last word.
 #[inline]
 pub(super) fn contain<R>(origin: Origin, code: impl FnOnce() -> R) -> Option<R> {
-    match Core::current() {
-        Some(core) => core.catch(origin, code),
-        None => panic::catch_unwind(AssertUnwindSafe(code)).ok(),
+    panic::catch_unwind(AssertUnwindSafe(code)).map_err(|payload| report(origin, payload)).ok()
+}
+
+#[cold]
+fn report(origin: Origin, payload: Box<dyn Any + Send>) {
+    if let Some(core) = Core::current() {
+        core.keep_panic(TaskPanic::new(origin, payload));
     }
 }
 

@@ -205,10 +205,19 @@ impl<M> Mailbox<M> {
         tray.messages.front().filter(|(number, _)| *number == turn)?;
         let (_, message) = tray.messages.pop_front()?;
         tray.meter.remove(Tray::<M>::ENTRY_BYTES);
-        if tray.messages.is_empty() {
-            tray.messages.shrink_to(Tray::<M>::ENTRIES_AT_REST);
+        if tray.messages.is_empty() && tray.messages.capacity() > Tray::<M>::ENTRIES_AT_REST {
+            self.trim(tray);
         }
         Some(message)
+    }
+
+    /// Gives back the memory of a burst, unless that goes on.
+    #[cold]
+    fn trim(&self, taken: &mut Tray<M>) {
+        let mut incoming = self.incoming.lock();
+        if incoming.messages.is_empty() {
+            (taken.messages, incoming.messages) = Default::default();
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
