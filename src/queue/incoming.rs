@@ -74,6 +74,8 @@ pub(super) struct Control {
 pub(super) struct Posts {
     pub(super) shutdown: Option<Shutdown>,
     has_control: bool,
+    /// A copy of the attention's mark, which spares a post a look at that cache line.
+    pub(super) posted: News,
     epoch: Epoch,
     pub(super) lines: Lines,
     control: Control,
@@ -158,6 +160,7 @@ impl IncomingQueue {
         let posts = Posts {
             shutdown: None,
             has_control: false,
+            posted: News::NONE,
             epoch: 0,
             lines: Lines::new(&pool),
             control: Control::default(),
@@ -213,7 +216,8 @@ impl IncomingQueue {
             return Ok(self.attention.signal(News::CONTROL));
         }
         posts.lines.of(header.priority()).push(header, task);
-        Ok(self.attention.signal(News::posts(header.priority())))
+        self.mark_posted(&mut posts, header.priority());
+        Ok(self.attention.signal(News::NONE))
     }
 
     /// Queues a task that is delayed, or cancelable, or both.
@@ -255,10 +259,26 @@ impl IncomingQueue {
                 let mut posts = self.posts.lock();
                 let header = header.in_epoch(posts.epoch);
                 posts.lines.of(header.priority()).push_ticket(header, Ticket::Shared(key));
-                Some(News::posts(header.priority()))
+                self.mark_posted(&mut posts, header.priority());
+                Some(News::NONE)
             }
         };
         Ok((key, news.map(|news| self.attention.signal(news))))
+    }
+
+    /// A burst writes the attention's cache line once.
+    #[inline]
+    fn mark_posted(&self, posts: &mut Posts, priority: Priority) {
+        if !posts.posted.includes(News::posts(priority)) {
+            posts.posted = posts.posted | News::posts(priority);
+            self.attention.mark_posted(posts.posted);
+        }
+    }
+
+    /// Returns false if there is news. Otherwise the next post wakes the pump.
+    pub(crate) fn try_fall_asleep(&self) -> bool {
+        let _posts = self.posts.lock();
+        self.attention.try_fall_asleep()
     }
 
     /// Takes a task back. It wakes nobody.

@@ -180,6 +180,7 @@ impl WorkQueue {
     fn take_incoming(&mut self) -> usize {
         let mut posts = self.incoming.posts.lock();
         let news = self.incoming.attention.take();
+        posts.posted = News::NONE;
         for priority in Priority::HIGHEST_FIRST {
             let line = posts.lines.of(priority);
             if !line.is_empty() {

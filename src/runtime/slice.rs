@@ -136,7 +136,7 @@ impl Core {
             deadline = None;
             mock.note_rest();
         }
-        if !self.incoming.attention.try_fall_asleep() {
+        if !self.incoming.try_fall_asleep() {
             return NextWork::Now;
         }
         self.incoming.pool.trim();
