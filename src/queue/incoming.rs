@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
 
 use super::attention::{Attention, News, Signal};
 use super::rarely;
+use super::sequence::Sequence;
 use super::slots::{Slot, Slots};
 use crate::PostError;
 use crate::diagnostics::Probes;
@@ -99,41 +100,6 @@ pub(super) struct SharedSlots {
     pub(super) slots: Slots<Sendable>,
     /// The loop will look at the slots by this time without being told.
     pub(super) known_deadline: Time,
-}
-
-/// Numbers the tasks in slots in their order of posting, local ones included.
-///
-/// It is a Lamport clock: each counter has one writer at a time, so neither needs an atomic exchange.
-#[derive(Default)]
-pub(super) struct Sequence {
-    shared: AtomicU64,
-    local: AtomicU64,
-}
-
-impl Sequence {
-    #[inline]
-    fn peek(&self) -> u64 {
-        self.shared.load(Relaxed).max(self.local.load(Relaxed))
-    }
-
-    #[inline]
-    fn next(&self, counter: &AtomicU64) -> u64 {
-        let number = self.peek();
-        counter.store(number + 1, Relaxed);
-        number
-    }
-
-    /// Under the lock of the shared slots.
-    #[inline]
-    fn next_shared(&self) -> u64 {
-        self.next(&self.shared)
-    }
-
-    /// On the loop's thread.
-    #[inline]
-    pub(super) fn next_local(&self) -> u64 {
-        self.next(&self.local)
-    }
 }
 
 /// Whoever needs both locks takes `slots` first.

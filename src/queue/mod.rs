@@ -7,8 +7,9 @@ mod attention;
 mod deadlines;
 mod incoming;
 mod lane;
-mod linger;
+
 mod pending;
+mod sequence;
 mod slots;
 mod work;
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::deadlines::{Deadline, Deadlines};
 use crate::table::{Key, Table};
-use crate::task::{Closure, Flag, Header, Holds, Local, Meter, Pool, TaskQueue, Ticket};
+use crate::task::{Closure, Flag, Header, Holds, Local, Meter, Pool, Ticket};
 use crate::time::Time;
 
 pub(super) struct Slot<Kind> {
@@ -17,6 +17,12 @@ pub(super) struct Slot<Kind> {
 }
 
 const SLOT_BYTES: usize = size_of::<(u64, Slot<Local>, Deadline)>();
+
+/// What joins the line for a delayed task. One that can still be cancelled keeps its slot.
+pub(super) enum Due {
+    Task(Closure<Local>),
+    Ticket(Ticket),
+}
 
 pub(super) struct Slots<Kind> {
     table: Table<Slot<Kind>>,
@@ -124,24 +130,18 @@ impl<Kind> Slots<Kind> {
         }
     }
 
-    /// Moves the task of `first`, which [`first_deadline`](Self::first_deadline) has just given,
-    /// to the line that `line_for` stamps it for.
-    #[inline]
-    pub(super) fn release<'a>(
-        &mut self,
-        first: Deadline,
-        ticket: fn(Key) -> Ticket,
-        line_for: impl FnOnce(Header) -> (Header, &'a mut TaskQueue<Local>),
-    ) {
+    /// Ends the wait of `first`, which [`first_deadline`](Self::first_deadline) has just given.
+    #[inline(always)]
+    pub(super) fn release(&mut self, first: Deadline, ticket: fn(Key) -> Ticket) -> (Header, Due) {
         self.deadlines.remove_first(first.time);
         let slot = self.table.get_mut(first.key).expect("the first deadline is live");
-        let (header, line) = line_for(slot.header);
+        let header = slot.header;
         if header.is(Flag::Cancelable) {
-            slot.header = slot.header.with(Flag::Ticketed);
-            line.push_ticket(header, ticket(first.key));
-        } else if let Some(slot) = self.remove(first.key) {
-            line.push_closure(header, slot.closure.into_local());
+            slot.header = header.with(Flag::Ticketed);
+            return (header, Due::Ticket(ticket(first.key)));
         }
+        let slot = self.remove(first.key).expect("it was just found");
+        (header, Due::Task(slot.closure.into_local()))
     }
 
     #[inline]

@@ -4,9 +4,10 @@ mod level;
 mod mock;
 mod observers;
 mod options;
-mod rest;
+mod run;
 mod run_loop;
 mod slice;
+mod spin;
 mod state;
 mod values;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::mock::MockTime;
-use super::rest::has_many_cores;
+use super::spin::has_many_cores;
 use crate::diagnostics::{SlowTask, SlowTasks, Statistics, Tools, Watchdog};
 
 /// Settings for [`MessageLoop::with_options`](crate::MessageLoop::with_options) and
@@ -44,7 +44,7 @@ impl LoopOptions {
         self
     }
 
-    /// Whether the loop may spin for up to 50 µs before it sleeps. The default is yes.
+    /// Whether the loop may spin, for up to 50 µs of CPU time, before it sleeps. The default is yes.
     ///
     /// It spins only while recent waits ended that soon, which makes an exchange between two
     /// loops up to a hundred times faster.

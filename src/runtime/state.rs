@@ -10,7 +10,7 @@ use super::LoopOptions;
 use super::level::Level;
 use super::mock::MockTime;
 use super::observers::Observers;
-use super::rest::{Spinner, has_many_cores};
+use super::spin::{Spinner, has_many_cores};
 use super::values::Values;
 use crate::diagnostics::Monitor;
 use crate::pump::{Driver, Pump};

@@ -7,7 +7,9 @@ use std::hash::{BuildHasherDefault, Hasher};
 use std::rc::Rc;
 
 /// At most one value of each type, made on first use.
-pub(crate) struct Values(RefCell<Option<HashMap<TypeId, Rc<dyn Any>, BuildHasherDefault<AsItIs>>>>);
+pub(crate) struct Values(RefCell<Option<ByType>>);
+
+type ByType = HashMap<TypeId, Rc<dyn Any>, BuildHasherDefault<AsItIs>>;
 
 /// A `TypeId` is a hash already.
 #[derive(Default)]
