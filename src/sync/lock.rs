@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use super::{AtomicBool, sleep, spin_loop, yield_now};
 
-const SPINS: u32 = 4;
-const YIELDS: u32 = 8;
+// loom branches at every attempt, and one shows all that more would.
+const SPINS: u32 = if cfg!(message_loop_loom) { 0 } else { 4 };
+const YIELDS: u32 = if cfg!(message_loop_loom) { 1 } else { 8 };
 const NAP: Duration = Duration::from_micros(50);
 
 /// A lock for sections of a few nanoseconds.

@@ -92,7 +92,9 @@ mod primitives {
         park();
     }
 
+    /// Two waiters for the lock could take turns for ever, so this execution is only run to its end.
     pub(crate) fn sleep(_: Duration) {
+        loom::skip_branch();
         yield_now();
     }
 
