@@ -103,7 +103,13 @@ pub fn produce_on_threads(producers: usize, produce: impl Fn() + Sync) -> Instan
 
 pub fn flood<L: Loop>(producers: usize, captures: Captures) -> Sample {
     let running = Running::<L>::start();
-    let target = *running;
+    // The first one inherits the heap that the previous entry left, which can double its cost.
+    flood_once(&running, producers, captures);
+    flood_once(&running, producers, captures)
+}
+
+fn flood_once<L: Loop>(running: &Running<L>, producers: usize, captures: Captures) -> Sample {
+    let target = **running;
     let each = if matches!(captures, Captures::Page) { TASKS / 10 } else { TASKS } / producers;
     let start = produce_on_threads(producers, || {
         for number in 0..each {
