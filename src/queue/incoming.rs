@@ -163,7 +163,7 @@ impl IncomingQueue {
         F: FnOnce() + Send + 'static,
     {
         if self.probes.are_on() {
-            return rarely(|| self.push_as_is(header, self.probes.attach(header, None, task)));
+            return rarely(move || self.push_as_is(header, self.probes.attach(header, None, task)));
         }
         self.push_as_is(header, task)
     }
@@ -196,7 +196,7 @@ impl IncomingQueue {
     ) -> Result<(Key, Option<Signal<'_>>), PostError> {
         if self.probes.are_on() {
             let due = deadline.map(|time| (&self.clock, time));
-            return rarely(|| {
+            return rarely(move || {
                 self.push_in_slot_as_is(header, deadline, self.probes.attach(header, due, task))
             });
         }

@@ -19,7 +19,8 @@ pub(crate) use lane::Next;
 pub use pending::{PendingTask, PendingTasks, WaitReason};
 pub(crate) use work::{NO_LIMIT, WorkQueue};
 
-/// Keeps a path that is off by default out of the code that every post inlines.
+/// Keeps a path that is off by default out of the code that every post inlines. Give it a `move`
+/// closure: what that borrows must be spilled to memory on the common path too.
 #[cold]
 #[inline(never)]
 fn rarely<R>(path: impl FnOnce() -> R) -> R {

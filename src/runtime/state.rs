@@ -136,7 +136,7 @@ impl Core {
     }
 
     /// Queues an immediate task from this thread. The caller then signals.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(
         &self,
         header: Header,

@@ -86,7 +86,7 @@ impl WorkQueue {
         self.incoming.admit(header, self.shutdown.is_some())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, header: Header, task: impl FnOnce() + 'static) {
         self.push_in_epoch(header, self.epoch, task);
     }
@@ -95,7 +95,7 @@ impl WorkQueue {
     fn push_in_epoch(&mut self, header: Header, epoch: Epoch, task: impl FnOnce() + 'static) {
         let (header, probes) = (header.in_epoch(epoch), self.incoming.probes);
         if probes.are_on() {
-            return rarely(|| self.push_as_is(header, probes.attach(header, None, task)));
+            return rarely(move || self.push_as_is(header, probes.attach(header, None, task)));
         }
         self.push_as_is(header, task);
     }
@@ -126,8 +126,9 @@ impl WorkQueue {
         let (sequence, probes) = (self.incoming.sequence.next_local(), self.incoming.probes);
         let key = if probes.are_on() {
             let due = deadline.map(|time| (&self.incoming.clock, time));
-            rarely(|| {
-                self.slots.insert(sequence, header, deadline, probes.attach(header, due, task))
+            let slots = &mut self.slots;
+            rarely(move || {
+                slots.insert(sequence, header, deadline, probes.attach(header, due, task))
             })
         } else {
             self.slots.insert(sequence, header, deadline, task)

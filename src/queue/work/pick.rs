@@ -14,21 +14,26 @@ impl WorkQueue {
     /// Finds the task that runs next at a level that stops at the epoch in `limit`.
     #[inline(always)]
     pub(crate) fn next(&mut self, nested: bool, limit: &AtomicU64) -> Option<Next> {
-        let rules = self.rules(nested, limit);
         // Nearly always, the first task that is found may run and nothing has come to outrank it.
-        for (priority, lane) in Priority::HIGHEST_FIRST.into_iter().zip(&self.lanes) {
-            if !lane.is_empty() {
-                let may_be_outranked = self.incoming.attention.has(News::outranking(priority))
-                    || priority == Priority::Idle && self.next_deadline != Time::NEVER;
-                match lane.plain_head(rules) {
-                    Some(origin) if !may_be_outranked => {
-                        return Some(Next { origin, priority, place: Place::LINE });
-                    }
-                    _ => break,
-                }
+        // Spelled out, each case is compiled with its priority as a constant.
+        let plain = match &self.lanes {
+            [high, ..] if !high.is_empty() => self.plain_next(Priority::High, nested, limit),
+            [_, normal, _] if !normal.is_empty() => {
+                self.plain_next(Priority::Normal, nested, limit)
             }
-        }
-        self.search(nested, limit)
+            _ if self.next_deadline == Time::NEVER => {
+                self.plain_next(Priority::Idle, nested, limit)
+            }
+            _ => None,
+        };
+        plain.or_else(|| self.search(nested, limit))
+    }
+
+    #[inline(always)]
+    fn plain_next(&self, priority: Priority, nested: bool, limit: &AtomicU64) -> Option<Next> {
+        let origin = self.lanes[priority as usize].plain_head(self.rules(nested, limit))?;
+        let may_be_outranked = self.incoming.attention.has(News::outranking(priority));
+        (!may_be_outranked).then_some(Next { origin, priority, place: Place::LINE })
     }
 
     #[inline(never)]
