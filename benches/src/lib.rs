@@ -1,7 +1,7 @@
 //! The harness: it runs the entries of a row in turn, round after round, and compares medians.
 //!
 //! ```text
-//! cargo bench -- [ROW...] [--rounds N] [--entries NAME,NAME] [--tsv]
+//! cargo bench --bench NAME -- [ROW...] [--rounds N] [--entries NAME,NAME] [--tsv]
 //! ```
 //!
 //! A `ROW` picks the rows whose names contain it. `--entries` does the same for entries, and
