@@ -48,7 +48,7 @@ fn record(path: &Path) -> Result<(), Box<dyn Error>> {
         .with_debug_annotations()
         .build();
     tracing_subscriber::registry().with(layer).init();
-    show_photos(LoopOptions::new().task_spans())?;
+    show_photos(LoopOptions::new().task_spans(true))?;
     Ok(file.flush()?)
 }
 

@@ -32,6 +32,12 @@ impl fmt::Display for PostError {
 
 impl Error for PostError {}
 
+impl From<PostError> for io::Error {
+    fn from(error: PostError) -> Self {
+        Self::other(error)
+    }
+}
+
 /// Why a [`RunLoop`](crate::RunLoop) returned without being asked to quit.
 #[derive(Debug)]
 #[non_exhaustive]

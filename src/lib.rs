@@ -56,7 +56,7 @@ pub use error::{PostError, RunError, TaskPanic};
 pub use host::HostLoop;
 pub use message_loop::MessageLoop;
 pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};
-pub use queue::{PendingTask, PendingTasks, WaitReason};
+pub use queue::{PendingReason, PendingTask, PendingTasks};
 pub use runner::{
     LocalRunner, LocalTaskHandle, TaskBuilder, TaskHandle, TaskRunner, TypedLocalRunner,
     TypedRunner,

@@ -83,6 +83,9 @@ impl<P: Pump> Thread<P> {
     /// Held and idle tasks run too. Later posts get [`PostError::Closed`](crate::PostError::Closed),
     /// and nested runs return [`RunError::Stopped`]. A thread that stops itself does not join.
     ///
+    /// An unfinished future is dropped at its next suspension, so await it first. The caller's own
+    /// loop does not run meanwhile: a task that is blocking on a call to it would never end.
+    ///
     /// # Errors
     /// The first panic that the thread caught in its life. Also if the pump's waker fails for a
     /// whole second: the thread is then left unjoined.

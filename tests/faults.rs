@@ -223,6 +223,45 @@ fn the_conformance_suite_tells_a_restless_pump_from_a_sound_one() {
     });
 }
 
+/// Breaks one rule of `wait`, on top of the default pump.
+struct Careless(DefaultPump, fn(&DefaultPump, Option<Instant>) -> Option<Instant>);
+
+impl Pump for Careless {
+    fn waker(&self) -> PumpWaker {
+        self.0.waker()
+    }
+
+    fn as_wait(&self) -> Option<&dyn Wait> {
+        Some(self)
+    }
+}
+
+impl Wait for Careless {
+    fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
+        self.0.wait(self.1(&self.0, deadline))
+    }
+}
+
+#[test]
+fn the_conformance_suite_names_a_lost_wake() {
+    let forgetful = || {
+        Ok(Careless(DefaultPump::new(), |pump, deadline| {
+            pump.wait(Some(Instant::now())).map(|_| deadline).unwrap()
+        }))
+    };
+    assert!(message_of_panic(|| check_pump(forgetful)).contains("a_wake_before_a_wait_ends_it"));
+}
+
+#[test]
+fn the_conformance_suite_names_a_late_deadline() {
+    let sleepy = || {
+        Ok(Careless(DefaultPump::new(), |_, deadline| {
+            deadline.map(|at| at + Duration::from_millis(60))
+        }))
+    };
+    assert!(message_of_panic(|| check_pump(sleepy)).contains("a_wait_ends_near_its_deadline"));
+}
+
 #[test]
 fn a_thread_has_its_name_and_runs_its_hooks_around_its_tasks() {
     let (log, events) = mpsc::channel();

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use common::*;
-use message_loop::{Observer, Priority, RunLoop, Subscription, WaitReason};
+use message_loop::{Observer, PendingReason, Priority, RunLoop, Subscription};
 
 /// Hands the name of each event to a closure, with the line of the task if there is one.
 struct Tell<F>(F);
@@ -206,11 +206,11 @@ fn the_listing_says_why_each_task_waits_and_changes_nothing() {
             let pending = local().allow_nested_tasks(|| local().pending());
             let found: Vec<_> = pending.tasks().iter().map(|p| (p.priority, p.reason)).collect();
             let expected = [
-                (Priority::High, WaitReason::Ready),
-                (Priority::Normal, WaitReason::Nested),
-                (Priority::Idle, WaitReason::Barrier),
-                (Priority::Normal, WaitReason::Delayed(ms(5))),
-                (Priority::Normal, WaitReason::Delayed(Duration::MAX)),
+                (Priority::High, PendingReason::Ready),
+                (Priority::Normal, PendingReason::Nested),
+                (Priority::Idle, PendingReason::Barrier),
+                (Priority::Normal, PendingReason::Delayed(ms(5))),
+                (Priority::Normal, PendingReason::Delayed(Duration::MAX)),
             ];
             assert_eq!(found, expected);
         };

@@ -395,3 +395,19 @@ fn on_real_time_no_tick_is_early() {
     };
     on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
 }
+
+#[test]
+fn a_detached_timer_goes_on_until_its_loop_drops_it() {
+    on_each_pump(|t| {
+        let (stamp, probe) = (t.stamp("tick"), t.log.probe("callback"));
+        let timer = t.local.timer(move |_| {
+            let _kept = &probe;
+            stamp();
+        });
+        timer.start_repeating(ms(10));
+        timer.detach();
+        t.pass(20);
+        t.drop_loop();
+        t.log.expect(&["tick at 10", "tick at 20", "callback dropped on main"]);
+    });
+}

@@ -23,7 +23,7 @@ thread_local! {
 /// ```
 /// use message_loop::{LoopOptions, TaskBacktrace, Thread};
 ///
-/// let worker = Thread::builder("worker").options(LoopOptions::new().task_backtraces()).spawn()?;
+/// let worker = Thread::builder("worker").options(LoopOptions::new().task_backtraces(true)).spawn()?;
 /// let backtrace = worker.task_runner().task(TaskBacktrace::current).call()?.wait()?;
 /// println!("{}", backtrace.expect("they are on"));
 /// # Ok::<(), Box<dyn std::error::Error>>(())

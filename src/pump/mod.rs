@@ -20,7 +20,7 @@ pub use driver::{Driver, NextWork};
 /// Every method is called on the loop's thread and takes `&self`, because a callback that a pump
 /// dispatches may open a nested run, which enters the pump again. Hold no borrow across a callback.
 pub trait Pump: Any {
-    /// How other threads get this pump's attention. The loop asks once.
+    /// How other threads get this pump's attention. Every call gives a waker that works.
     ///
     /// After a wake, the current or next [`Wait::wait`] must return, or the host must call
     /// [`Driver::do_work`]. A wake is also how the pump learns of an earlier deadline.
@@ -80,8 +80,16 @@ impl PumpWaker {
         Self(Box::new(wake))
     }
 
+    /// Wakes the pump, as the loop would. This is for a pump that wraps another, and for tests.
+    ///
+    /// # Errors
+    /// If the pump's waker fails.
+    pub fn wake(&self) -> io::Result<()> {
+        self.0()
+    }
+
     pub(crate) fn try_wake(&self) -> bool {
-        let result = panic::catch_unwind(AssertUnwindSafe(&self.0));
+        let result = panic::catch_unwind(AssertUnwindSafe(|| self.wake()));
         let result = result.unwrap_or_else(|_| Err(io::Error::other("the waker panicked")));
         result.inspect_err(|error| tracing::warn!(%error, "could not wake a loop")).is_ok()
     }

@@ -16,7 +16,7 @@ mod work;
 pub(crate) use attention::{News, Signal};
 pub(crate) use incoming::{IncomingQueue, Shutdown};
 pub(crate) use lane::Next;
-pub use pending::{PendingTask, PendingTasks, WaitReason};
+pub use pending::{PendingReason, PendingTask, PendingTasks};
 pub(crate) use work::{NO_LIMIT, WorkQueue};
 
 /// Keeps a path that is off by default out of the code that every post inlines. Give it a `move`

@@ -10,7 +10,7 @@ use crate::task::Priority;
 /// Why a task has not run yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
-pub enum WaitReason {
+pub enum PendingReason {
     /// It waits only for its turn.
     Ready,
     /// It is non-nestable, and a nested run is under way.
@@ -30,7 +30,7 @@ pub struct PendingTask {
     /// The line that it waits in.
     pub priority: Priority,
     /// Why it waits.
-    pub reason: WaitReason,
+    pub reason: PendingReason,
 }
 
 /// What a loop has not run yet, from [`LocalRunner::pending`](crate::LocalRunner::pending).
@@ -63,11 +63,11 @@ impl fmt::Display for PendingTasks {
         for (count, first) in groups {
             let PendingTask { origin, priority, reason } = self.0[first];
             let reason = match reason {
-                WaitReason::Ready => "its turn".to_owned(),
-                WaitReason::Nested => "a nested run to end".to_owned(),
-                WaitReason::Barrier => "a barrier".to_owned(),
-                WaitReason::Delayed(Duration::MAX) => "ever".to_owned(),
-                WaitReason::Delayed(left) => format!("a deadline in {left:.1?}"),
+                PendingReason::Ready => "its turn".to_owned(),
+                PendingReason::Nested => "a nested run to end".to_owned(),
+                PendingReason::Barrier => "a barrier".to_owned(),
+                PendingReason::Delayed(Duration::MAX) => "ever".to_owned(),
+                PendingReason::Delayed(left) => format!("a deadline in {left:.1?}"),
             };
             write!(f, "\n{count:>7}  {:<8}  {reason:<24}  {origin}", format!("{priority:?}"))?;
         }

@@ -73,13 +73,13 @@ impl LocalRunner {
     /// Lists the tasks that are waiting, and why. It takes time in proportion to their number.
     ///
     /// ```
-    /// use message_loop::{MessageLoop, WaitReason};
+    /// use message_loop::{MessageLoop, PendingReason};
     ///
     /// let main = MessageLoop::new();
     /// let _barrier = main.task_runner().raise_barrier();
     /// main.task_runner().post_task(|| {})?;
     /// let pending = main.local_runner().pending();
-    /// assert_eq!(pending.tasks()[0].reason, WaitReason::Barrier);
+    /// assert_eq!(pending.tasks()[0].reason, PendingReason::Barrier);
     /// println!("{pending}");
     /// # Ok::<(), message_loop::PostError>(())
     /// ```

@@ -1,6 +1,7 @@
 //! Posting from any thread.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -113,6 +114,12 @@ impl PartialEq for TaskRunner {
 }
 
 impl Eq for TaskRunner {}
+
+impl Hash for TaskRunner {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.incoming).hash(state);
+    }
+}
 
 impl fmt::Debug for TaskRunner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

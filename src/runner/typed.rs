@@ -12,7 +12,8 @@ use crate::pump::Pump;
 /// Posts to a loop whose pump is a `P`. Its tasks are given that pump.
 ///
 /// A function can demand an IO thread or a UI thread by taking one of these. It dereferences to
-/// the plain [`TaskRunner`] for everything else.
+/// the plain [`TaskRunner`] for everything but `task` and the `post_` methods, whose closures here
+/// take an argument.
 ///
 /// ```
 /// use message_loop::{DefaultPump, Thread, TypedRunner};
@@ -77,7 +78,8 @@ impl<P> fmt::Debug for TypedRunner<P> {
 
 /// A [`LocalRunner`], to which it dereferences, together with the loop's pump.
 ///
-/// Clone it into replies, timers and futures so that they can reach the pump too.
+/// Its own tasks take no argument. Clone it into them, and into replies, timers and futures, so
+/// that they can reach the pump too.
 pub struct TypedLocalRunner<P> {
     runner: LocalRunner,
     pump: Rc<P>,

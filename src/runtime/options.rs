@@ -58,14 +58,14 @@ impl LoopOptions {
     /// Its fields are `origin`, `thread`, `priority` and `queued_us`. It has no parent. It follows
     /// from a brief span named `post`, a child of the span in which the task was posted, and it is
     /// open from that post on.
-    pub fn task_spans(mut self) -> Self {
-        self.tools.spans = true;
+    pub fn task_spans(mut self, on: bool) -> Self {
+        self.tools.spans = on;
         self
     }
 
     /// Gives each task a [`TaskBacktrace`](crate::TaskBacktrace), which panics and reports show.
-    pub fn task_backtraces(mut self) -> Self {
-        self.tools.backtraces = true;
+    pub fn task_backtraces(mut self, on: bool) -> Self {
+        self.tools.backtraces = on;
         self
     }
 

@@ -1,7 +1,7 @@
 //! The errors of waiting for a result, and of sending a value.
 
 use std::error::Error;
-use std::fmt;
+use std::{fmt, io};
 
 /// Why a task or a future gave no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,7 @@ impl Error for TaskError {}
 
 /// Why a blocking wait gave no result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum WaitError {
     /// The task failed.
     Task(TaskError),
@@ -61,6 +62,12 @@ impl fmt::Display for TimedOut {
 }
 
 impl Error for TimedOut {}
+
+impl From<TimedOut> for io::Error {
+    fn from(error: TimedOut) -> Self {
+        Self::new(io::ErrorKind::TimedOut, error)
+    }
+}
 
 /// A value that a [`ChannelSender`](crate::ChannelSender) could not send, and why.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -21,7 +21,7 @@ use crate::{LocalRunner, LocalTaskHandle, PostError, TaskBuilder, TaskHandle, Ta
 /// let worker = Thread::spawn("search")?;
 /// let search = TaskGroup::new();
 /// let token = search.token();
-/// let scan = move || (0_u64..).take_while(|_| !token.is_cancelled()).count();
+/// let scan = move || (0_u64..).take_while(|_| !token.is_canceled()).count();
 /// worker.task_runner().task(scan).reply(|_| unreachable!()).post_in(&search)?;
 /// drop(search); // The user typed another letter.
 /// worker.stop()?;
@@ -99,7 +99,7 @@ pub struct CancelToken(Arc<AtomicBool>);
 
 impl CancelToken {
     /// Whether the group has been dropped.
-    pub fn is_cancelled(&self) -> bool {
+    pub fn is_canceled(&self) -> bool {
         self.0.load(Ordering::Acquire)
     }
 }

@@ -16,7 +16,7 @@ use crate::{LocalRunner, PostError, TaskBuilder, TaskHandle, TaskRunner};
 impl<'a, T: Send + 'static, F: FnOnce() -> T + Send + 'static> TaskBuilder<'a, TaskRunner, F> {
     /// Hands the task's result to `reply`, on the calling thread's loop.
     ///
-    /// The reply need not be `Send`, and never leaves this thread. It has the task's priority, and
+    /// Set the task's options before this. The reply need not be `Send`, and never leaves this thread. It has the task's priority, and
     /// no backlog refuses it. It gets an error if the task panics or is dropped. If this loop
     /// closes first, it drops the reply uncalled.
     ///

@@ -41,7 +41,7 @@ type Callback = Option<Box<dyn FnMut(&Timer)>>;
 #[must_use = "dropping it stops the timer"]
 pub struct Timer {
     state: Rc<State>,
-    /// False for the one that is lent to the callback.
+    /// False once detached, and for the one that is lent to the callback.
     is_owner: bool,
 }
 
@@ -128,6 +128,12 @@ impl Timer {
     pub fn stop(&self) {
         self.state.deadline.set(None);
         self.state.disarm();
+    }
+
+    /// Lets the timer go on until its callback stops it, and keeps the callback for the life of
+    /// the loop.
+    pub fn detach(mut self) {
+        self.is_owner = false;
     }
 
     /// Whether it will fire again. On a closed loop it will not.

@@ -6,7 +6,7 @@ use message_loop::{LocalRunner, LoopOptions, TaskBacktrace, TaskPanic, TaskRunne
 use crate::support::*;
 
 fn on() -> LoopOptions {
-    LoopOptions::new().task_backtraces()
+    LoopOptions::new().task_backtraces(true)
 }
 
 fn current() -> Vec<Site> {
@@ -21,7 +21,7 @@ fn tell(sender: &Sender<Vec<Site>>) -> impl Fn() + Send + use<> {
 
 #[test]
 fn there_is_none_unless_they_are_on_and_a_task_runs() {
-    for options in [LoopOptions::new(), LoopOptions::new().task_spans()] {
+    for options in [LoopOptions::new(), LoopOptions::new().task_spans(true)] {
         let worker = spawn("worker", options);
         let call = worker.task_runner().task(TaskBacktrace::current).call().unwrap();
         assert_eq!(call.wait().unwrap(), None);

@@ -17,7 +17,7 @@ type Note = Box<dyn Fn() + Send>;
 #[track_caller]
 fn assert_origin<T>(register: impl FnOnce(&TypedLocalRunner<IoPump>, Note) -> (Site, T)) {
     let statistics = Statistics::new();
-    let options = LoopOptions::new().task_backtraces().statistics(&statistics);
+    let options = LoopOptions::new().task_backtraces(true).statistics(&statistics);
     let main = MessageLoop::with_options(IoPump::new().unwrap(), options);
     let (run, (report, seen)) = (RunLoop::new(), reports());
     let quit = run.quit_handle();

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use message_loop::testing::MockClock;
-use message_loop::{LocalRunner, LoopOptions, Priority, RunLoop, WaitReason};
+use message_loop::{LocalRunner, LoopOptions, PendingReason, Priority, RunLoop};
 
 use crate::support::*;
 
-fn pending() -> Vec<(Site, WaitReason)> {
+fn pending() -> Vec<(Site, PendingReason)> {
     let pending = LocalRunner::current().unwrap().pending();
     pending.tasks().iter().map(|task| (site(task.origin), task.reason)).collect()
 }
@@ -20,9 +20,9 @@ fn tasks_in_line_come_by_priority_and_then_delayed_ones_by_deadline() {
     let idle = posted!(runner.task(|| {}).priority(Priority::Idle).post());
     let normal = posted!(main.local_runner().post_task(|| {}));
     let high = posted!(runner.task(|| {}).priority(Priority::High).post_cancelable());
-    let ready = [high, normal, idle].map(|site| (site, WaitReason::Ready));
+    let ready = [high, normal, idle].map(|site| (site, PendingReason::Ready));
     let delayed = [(sooner, HOUR), (later, 2 * HOUR), (never, Duration::MAX)]
-        .map(|(site, delay)| (site, WaitReason::Delayed(delay)));
+        .map(|(site, delay)| (site, PendingReason::Delayed(delay)));
     assert_eq!(pending(), [ready, delayed].concat());
     assert_eq!(main.local_runner().pending().tasks()[4].priority, Priority::High);
 }
@@ -35,7 +35,7 @@ fn a_barrier_holds_only_what_came_after_it_and_cannot_pass() {
     let barrier = runner.raise_barrier();
     let held = posted!(runner.post_task(|| {}));
     let passing = posted!(runner.task(|| {}).pass_barriers().post());
-    let (ready, barred) = (WaitReason::Ready, WaitReason::Barrier);
+    let (ready, barred) = (PendingReason::Ready, PendingReason::Barrier);
     assert_eq!(pending(), [(before, ready), (held, barred), (passing, ready)]);
     run_until_idle();
     assert_eq!(pending(), [(held, barred)]);
@@ -52,7 +52,7 @@ fn a_non_nestable_task_waits_for_the_nesting_to_end() {
     runner.post_task(move || report(&pending())).unwrap();
     let ahead = posted!(runner.post_non_nestable_task(|| {}));
     run_until_idle();
-    assert_eq!(next(&seen), [(passed, WaitReason::Nested), (ahead, WaitReason::Nested)]);
+    assert_eq!(next(&seen), [(passed, PendingReason::Nested), (ahead, PendingReason::Nested)]);
 }
 
 #[test]

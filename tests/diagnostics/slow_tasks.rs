@@ -41,7 +41,7 @@ fn a_long_run_and_a_late_start_have_separate_thresholds() {
 #[test]
 fn a_task_that_is_late_and_long_is_reported_once_with_its_ancestors() {
     let (options, reported) = reporting(Duration::ZERO, Duration::ZERO);
-    let main = main_loop(options.task_backtraces());
+    let main = main_loop(options.task_backtraces(true));
     let (origin, post) = at!(|| TaskRunner::current().unwrap().post_task(nap).unwrap());
     let ancestor = posted!(main.task_runner().post_task(post));
     nap();

@@ -73,7 +73,7 @@ fn on() -> LoopOptions {
     static INSTALL: Once = Once::new();
     let install = || tracing::subscriber::set_global_default(Registry::default().with(Recorder));
     INSTALL.call_once(|| install().unwrap());
-    LoopOptions::new().task_spans()
+    LoopOptions::new().task_spans(true)
 }
 
 fn current() -> Option<Shared> {
@@ -117,7 +117,7 @@ fn a_task_runs_in_a_span_with_its_origin_thread_priority_and_wait() {
 #[test]
 fn there_are_none_unless_they_are_on() {
     let _ = on();
-    let worker = spawn("worker", LoopOptions::new().task_backtraces());
+    let worker = spawn("worker", LoopOptions::new().task_backtraces(true));
     assert!(span_of_a_task(&worker.task_runner()).is_none());
 }
 

@@ -70,7 +70,7 @@ fn each_hang_of_one_site_is_reported() {
 
 #[test]
 fn a_hang_shows_the_ancestors_and_an_odd_name_as_text() {
-    let watched = Watched::new(ODD_NAME, LoopOptions::new().task_backtraces());
+    let watched = Watched::new(ODD_NAME, LoopOptions::new().task_backtraces(true));
     let (task, _release) = stuck();
     let (origin, post) = at!(|| TaskRunner::current().unwrap().post_task(task).unwrap());
     let ancestor = posted!(watched.worker.task_runner().post_task(post));

@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use message_loop::{LoopOptions, TaskError, TimedOut, WaitError, sleep, sleep_until, timeout};
+use message_loop::{LoopOptions, TimedOut, sleep, sleep_until, timeout};
 
 use crate::common::*;
 use crate::stuck;
@@ -73,16 +73,46 @@ fn a_sleep_wakes_whoever_polled_it_last_on_any_thread() {
 }
 
 #[test]
-fn a_sleep_whose_loop_is_destroyed_panics_where_it_is_awaited() {
+fn a_sleep_uses_the_loop_that_awaits_it_wherever_it_was_made() {
     on_each_pump(|t| {
-        let worker = t.worker();
-        let (waiting, late) = (worker.runner.spawn(sleep(HOUR)).unwrap(), sleep(HOUR));
-        t.settle();
+        let (worker, deadline) = (t.worker(), t.clock.now() + ms(10));
+        let (here, nowhere) = (sleep(ms(10)), elsewhere(|| sleep_until(deadline)));
         t.drop_loop();
-        for handle in [waiting, worker.runner.spawn(late).unwrap()] {
-            assert_eq!(handle.wait(), Err(WaitError::Task(TaskError::Panicked)));
+        for nap in [here, nowhere] {
+            let stamp = t.stamp("woke");
+            let future = async move {
+                nap.await;
+                stamp();
+            };
+            worker.runner.spawn(future).unwrap();
         }
-        assert!(worker.stop().unwrap_err().message().contains("loop"));
+        t.pass(20);
+        t.log.expect(&["woke at 10", "woke at 10"]);
+    });
+}
+
+#[test]
+fn a_timeout_fires_while_the_thread_that_made_it_is_blocked() {
+    let worker = message_loop::Thread::spawn("worker").unwrap();
+    let wait = || {
+        let start = Instant::now();
+        let limited = worker.task_runner().spawn(timeout(ms(5), pending::<()>()));
+        assert_eq!(limited.unwrap().wait_timeout(PATIENCE), Ok(Err(TimedOut)));
+        assert!(start.elapsed() >= ms(5));
+    };
+    wait();
+    let _idle_loop = message_loop::MessageLoop::new();
+    wait();
+}
+
+#[test]
+fn a_sleep_that_no_loop_can_wake_panics_where_it_is_awaited() {
+    on_each_pump(|t| {
+        let await_it = |nap| elsewhere(|| panic_of(|| futures_lite::future::block_on(nap)));
+        assert!(await_it(elsewhere(|| sleep(HOUR))).contains("has no loop"));
+        let orphan = sleep(HOUR);
+        t.drop_loop();
+        assert!(await_it(orphan).contains("is gone"));
     });
 }
 
@@ -112,11 +142,4 @@ fn an_output_wins_a_tie_and_leaves_no_timer_behind() {
         assert_eq!([early.wait(), tie.wait(), ready.wait()], [Ok(Ok(())); 3]);
         assert_eq!(pending_lines(), []);
     });
-}
-
-#[test]
-fn time_without_a_loop_panics_at_the_caller() {
-    assert_panics_here("loop", || sleep(HOUR));
-    assert_panics_here("loop", || sleep_until(Instant::now()));
-    assert_panics_here("loop", || timeout(HOUR, pending::<()>()));
 }

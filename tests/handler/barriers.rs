@@ -155,7 +155,7 @@ fn a_stop_runs_held_tasks_and_a_barrier_may_outlive_its_loop() {
 fn every_message_of_a_passing_handler_passes() {
     on_each_pump(|t| {
         let log = t.log;
-        let handler = t.local.passing_handler(move |message: &str, handler| {
+        let handler = t.local.handler_passing_barriers(move |message: &str, handler| {
             log.push(message);
             if message == "plain" {
                 handler.send("from the callback").unwrap();

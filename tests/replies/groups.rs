@@ -16,7 +16,7 @@ fn the_work_of_a_living_group_runs() {
         t.local.task(t.log.task("own")).post_in(&group).unwrap();
         t.runner.task(|| 1).reply(reply(t.log)).post_in(&group).unwrap();
         t.settle();
-        assert!(!group.token().is_cancelled());
+        assert!(!group.token().is_canceled());
         drop(group);
         t.log.expect(&["shared", "own", "reply got Ok(1) on main", REPLY_DROPPED]);
     });
@@ -46,7 +46,7 @@ fn long_work_sees_the_token_and_its_reply_never_runs() {
         let (token, (started, has_started)) = (group.token(), mpsc::channel());
         let search = move || {
             started.send(()).unwrap();
-            while !token.is_cancelled() {
+            while !token.is_canceled() {
                 std::thread::yield_now();
             }
         };

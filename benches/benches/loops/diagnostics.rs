@@ -19,9 +19,9 @@ const TOOLS: [(&str, Tool); 6] = [
     ("statistics", |options, _| options.statistics(&Statistics::new())),
     ("slow tasks", |options, _| options.slow_tasks(THRESHOLD, THRESHOLD, |_| {})),
     ("watchdog", |options, watchdog| options.watchdog(watchdog)),
-    ("backtraces", |options, _| options.task_backtraces()),
+    ("backtraces", |options, _| options.task_backtraces(true)),
     // What a subscriber does with them is its own cost.
-    ("spans, no subscriber", |options, _| options.task_spans()),
+    ("spans, no subscriber", |options, _| options.task_spans(true)),
 ];
 
 pub fn rows() -> Vec<Row> {

@@ -30,7 +30,8 @@ pub struct IoPump {
 }
 
 impl IoPump {
-    /// Makes a pump for a loop on this thread.
+    /// Makes a pump for a loop on this thread. It serves nothing until that loop has it: to reach the
+    /// pump of a running loop, use `local.pump()`.
     ///
     /// # Errors
     /// If the system refuses, as when the process has run out of descriptors.

@@ -55,7 +55,7 @@ impl Ready {
     }
 
     /// The other end has closed the watched direction. There may still be data to read.
-    pub fn is_hang_up(self) -> bool {
+    pub fn is_hangup(self) -> bool {
         self.meets(Self(HUNG_UP * BOTH_SIDES))
     }
 
@@ -105,7 +105,7 @@ impl fmt::Debug for Ready {
         f.debug_struct("Ready")
             .field("readable", &self.is_readable())
             .field("writable", &self.is_writable())
-            .field("hang_up", &self.is_hang_up())
+            .field("hang_up", &self.is_hangup())
             .field("error", &self.is_error())
             .finish()
     }

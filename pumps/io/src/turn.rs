@@ -15,7 +15,7 @@ pub struct Turn {
     /// The loop was woken, as a post to an idle loop does.
     pub woken: bool,
     /// A delayed task came due, or the last turn left tasks over.
-    pub tasks_due: bool,
+    pub tasks_were_due: bool,
     /// How many callbacks of watches ran, and how many streams woke their futures.
     pub callbacks: u64,
     /// The timeout had passed when the wait and its callbacks were over.
@@ -75,7 +75,13 @@ impl IoPump {
             panic.resume();
         }
         let has_come = |at: Option<Instant>| at.is_some_and(|at| at <= now);
-        Ok(Turn { woken, tasks_due: has_come(due), callbacks, timed_out: has_come(limit), ready })
+        Ok(Turn {
+            woken,
+            tasks_were_due: has_come(due),
+            callbacks,
+            timed_out: has_come(limit),
+            ready,
+        })
     }
 
     fn tasks_due_at(&self) -> Option<Instant> {

@@ -2,7 +2,7 @@
 
 use super::{NO_LIMIT, WorkQueue};
 use crate::queue::lane::{Rules, Verdict};
-use crate::queue::{PendingTask, PendingTasks, WaitReason};
+use crate::queue::{PendingReason, PendingTask, PendingTasks};
 use crate::task::{Header, TaskQueue, Ticket};
 
 impl WorkQueue {
@@ -18,8 +18,9 @@ impl WorkQueue {
         };
         let mut tasks = Vec::new();
         for lane in &self.lanes {
-            tasks
-                .extend(lane.front.iter().rev().map(|slot| listed(slot.header, WaitReason::Ready)));
+            tasks.extend(
+                lane.front.iter().rev().map(|slot| listed(slot.header, PendingReason::Ready)),
+            );
             let live =
                 lane.queues.iter().flat_map(TaskQueue::iter).filter(|(_, ticket)| match *ticket {
                     Some(Ticket::Shared(key)) => shared.slots.contains(key),
@@ -27,9 +28,9 @@ impl WorkQueue {
                     None => true,
                 });
             tasks.extend(live.map(|(header, _)| match rules.judge(header) {
-                Verdict::Hold => listed(header, WaitReason::Barrier),
-                Verdict::Defer => listed(header, WaitReason::Nested),
-                Verdict::Run | Verdict::AfterQuit => listed(header, WaitReason::Ready),
+                Verdict::Hold => listed(header, PendingReason::Barrier),
+                Verdict::Defer => listed(header, PendingReason::Nested),
+                Verdict::Run | Verdict::AfterQuit => listed(header, PendingReason::Ready),
             }));
         }
         let mut delayed: Vec<_> = self.slots.delayed().chain(shared.slots.delayed()).collect();
@@ -37,7 +38,7 @@ impl WorkQueue {
         delayed.sort_unstable_by_key(|(deadline, _)| *deadline);
         let now = self.incoming.clock.now();
         tasks.extend(delayed.into_iter().map(|(deadline, header)| {
-            listed(header, WaitReason::Delayed(deadline.time.since(now)))
+            listed(header, PendingReason::Delayed(deadline.time.since(now)))
         }));
         PendingTasks(tasks)
     }

@@ -9,6 +9,7 @@ mod order;
 mod quitting;
 mod rest;
 mod support;
+mod waiting;
 
 use std::io;
 use std::panic::{self, AssertUnwindSafe};
@@ -27,8 +28,8 @@ use checks;
 /// Checks that loops on a pump keep the whole contract. The pump must be able to
 /// [wait](crate::Wait); for one that cannot, see [`check_hosted_loop`].
 ///
-/// `make_pump` is called many times, each on a new thread. The suite takes about a second. It
-/// cannot make native events, so test those yourself.
+/// `make_pump` is called many times, each on a new thread. The suite takes about a second, or 30
+/// to fail. It cannot make native events, so test those yourself.
 ///
 /// ```
 /// use message_loop::{DefaultPump, testing::check_pump};
@@ -41,6 +42,7 @@ use checks;
 #[track_caller]
 pub fn check_pump<P: Pump>(make_pump: impl Fn() -> io::Result<P> + Send + Sync + 'static) {
     let subject = Subject::new(Arc::new(move || Ok(Box::new(make_pump()?))));
+    run_checks(&[waiting::CHECKS], &subject);
     let thread = subject.spawn();
     run_checks(&[order::CHECKS, fate::OF_ANY_LOOP, nesting::CHECKS], &thread.runner.task_runner());
     run_checks(&[quitting::CHECKS, fate::OF_OWNED_LOOPS, rest::CHECKS], &subject);

@@ -224,10 +224,7 @@ impl Pump for Counted {
         let (waker, counts) = (self.pump.waker(), Arc::clone(&self.counts));
         PumpWaker::new(move || {
             counts.wakes.fetch_add(1, SeqCst);
-            waker
-                .try_wake()
-                .then_some(())
-                .ok_or_else(|| io::Error::other("the pump's waker failed"))
+            waker.wake()
         })
     }
 

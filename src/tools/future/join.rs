@@ -59,7 +59,8 @@ impl<T> JoinHandle<T> {
         self.task.as_ref().is_none_or(FallibleTask::is_finished)
     }
 
-    /// Stops the work: it is not polled again, or not started. The loop drops it in its turn.
+    /// Stops the work: it is not polled again, or not started. The loop drops it in its turn, which
+    /// for a delayed call is its deadline. To free a task at once, use `post_cancelable`.
     pub fn cancel(mut self) {
         self.task = None;
     }

@@ -1,18 +1,20 @@
 //! Time for futures.
 
 use std::future::poll_fn;
+use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use crate::TaskRunner;
 use crate::runtime::Core;
 use crate::table::Key;
 use crate::task::{Flag, Header, Origin};
 use crate::time::{Clock, Time};
 use crate::tools::TimedOut;
-use crate::{LocalRunner, TaskRunner};
 
-/// Completes once `delay` has passed on the clock of this thread's loop, and never before.
+/// Completes once `delay` has passed since this call, and never before. It counts on the clock of
+/// the loop that awaits it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -22,23 +24,17 @@ use crate::{LocalRunner, TaskRunner};
 /// main.local_runner().block_on(sleep(Duration::from_millis(1)))?;
 /// # Ok::<(), message_loop::RunError>(())
 /// ```
-///
-/// # Panics
-/// If this thread has no loop.
 #[inline]
 #[track_caller]
 pub fn sleep(delay: Duration) -> Sleep {
-    Sleep::new(|clock| clock.now().after(delay))
+    Sleep::new(delay, None)
 }
 
 /// Like [`sleep`], until `deadline`.
-///
-/// # Panics
-/// If this thread has no loop.
 #[inline]
 #[track_caller]
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep::new(|clock| clock.time_of(deadline))
+    Sleep::new(Duration::ZERO, Some(deadline))
 }
 
 /// Gives the output of `future`, or drops it once `limit` has passed. If both are ready, the
@@ -53,9 +49,6 @@ pub fn sleep_until(deadline: Instant) -> Sleep {
 /// assert_eq!(result, Err(TimedOut));
 /// # Ok::<(), message_loop::RunError>(())
 /// ```
-///
-/// # Panics
-/// If this thread has no loop.
 #[track_caller]
 pub fn timeout<F: IntoFuture>(
     limit: Duration,
@@ -74,61 +67,97 @@ pub fn timeout<F: IntoFuture>(
 
 /// The future of [`sleep`] and [`sleep_until`]. It is `Send`, `Sync` and `Unpin`.
 ///
-/// It may be awaited on another thread than the one that made it. There, it panics if its own
-/// loop is destroyed before the deadline, since nothing could wake it any more.
+/// It can be made on any thread, and uses the loop that polls it. Polled on a thread with no loop,
+/// it uses the last loop that it was made or polled on.
+///
+/// # Panics
+/// A poll panics if there is no such loop, or that is gone, since nothing could wake it.
 #[derive(Debug)]
 #[must_use = "it does nothing unless it is awaited"]
 pub struct Sleep {
-    runner: TaskRunner,
+    home: Home,
     origin: Origin,
+    /// On the clock of `home`.
     deadline: Time,
+    /// What `sleep_until` was given, which holds on any clock.
+    until: Option<Instant>,
     alarm: Option<(Key, Waker)>,
+}
+
+#[derive(Debug)]
+enum Home {
+    Loop(TaskRunner),
+    Nowhere(Clock),
+}
+
+impl Home {
+    #[inline]
+    fn clock(&self) -> &Clock {
+        match self {
+            Self::Loop(runner) => &runner.incoming.clock,
+            Self::Nowhere(clock) => clock,
+        }
+    }
 }
 
 impl Sleep {
     #[inline]
     #[track_caller]
-    fn new(deadline: impl FnOnce(&Clock) -> Time) -> Self {
-        let runner = LocalRunner { core: Core::expect_current() }.task_runner();
-        Self {
-            deadline: deadline(&runner.incoming.clock),
-            runner,
-            origin: Header::here().origin,
-            alarm: None,
+    fn new(delay: Duration, until: Option<Instant>) -> Self {
+        let home = TaskRunner::current().map_or_else(|| Home::Nowhere(Clock::real()), Home::Loop);
+        let deadline = deadline_on(home.clock(), delay, until);
+        Self { home, origin: Location::caller(), deadline, until, alarm: None }
+    }
+
+    /// The loop that it was made on may be blocked, or stop, while another awaits it.
+    #[inline]
+    fn move_to_this_loop(&mut self) {
+        if !matches!(&self.home, Home::Loop(runner) if runner.is_current())
+            && let Some(here) = TaskRunner::current()
+        {
+            self.cancel_alarm();
+            let left = self.deadline.since(self.home.clock().now());
+            self.deadline = deadline_on(&here.incoming.clock, left, self.until);
+            self.home = Home::Loop(here);
         }
     }
 
     #[inline]
     fn cancel_alarm(&mut self) {
-        drop(self.alarm.take().and_then(|(key, _)| self.runner.incoming.cancel(key)));
+        if let (Some((key, _)), Home::Loop(runner)) = (self.alarm.take(), &self.home) {
+            runner.incoming.cancel(key);
+        }
     }
+}
+
+#[inline]
+fn deadline_on(clock: &Clock, delay: Duration, until: Option<Instant>) -> Time {
+    until.map_or_else(|| clock.now().after(delay), |until| clock.time_of(until))
 }
 
 impl Future for Sleep {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let incoming = &self.runner.incoming;
+        self.move_to_this_loop();
+        let Self { home, origin, deadline, alarm, .. } = &mut *self;
+        let Home::Loop(runner) = home else {
+            panic!("the sleep at {origin} has no loop: await it on a Thread or a MessageLoop");
+        };
         // The first poll spares itself the clock: an alarm that is already due rings at once.
-        let is_closed = incoming.is_closed();
-        if (self.alarm.is_some() || is_closed) && incoming.clock.now() >= self.deadline {
+        let is_closed = runner.incoming.is_closed();
+        if (alarm.is_some() || is_closed) && runner.incoming.clock.now() >= *deadline {
             return Poll::Ready(());
         }
-        if !is_closed
-            && self.alarm.as_ref().is_some_and(|(_, waker)| waker.will_wake(context.waker()))
-        {
+        if !is_closed && alarm.as_ref().is_some_and(|(_, waker)| waker.will_wake(context.waker())) {
             return Poll::Pending;
         }
-        self.cancel_alarm();
-        let header = Header::at(self.origin).with(Flag::Essential).with(Flag::Cancelable);
-        let alarm = Alarm(Some(context.waker().clone()));
-        match self.runner.submit_in_slot(header, Some(self.deadline), || alarm.ring()) {
-            Ok(key) => self.alarm = Some((key, context.waker().clone())),
-            Err(_) => assert!(
-                self.runner.is_current(),
-                "the loop of the sleep at {} is gone",
-                self.origin
-            ),
+        drop(alarm.take().and_then(|(key, _)| runner.incoming.cancel(key)));
+        let header = Header::at(origin).with(Flag::Essential).with(Flag::Cancelable);
+        let bell = Alarm(Some(context.waker().clone()));
+        match runner.submit_in_slot(header, Some(*deadline), || bell.ring()) {
+            Ok(key) => *alarm = Some((key, context.waker().clone())),
+            Err(_) => assert!(runner.is_current(), "the loop of the sleep at {origin} is gone"),
         }
         Poll::Pending
     }

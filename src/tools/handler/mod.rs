@@ -78,7 +78,7 @@ impl LocalRunner {
 
     /// Like [`handler`](Self::handler), but all its messages [pass barriers](MessageBuilder::pass_barriers).
     #[track_caller]
-    pub fn passing_handler<M: Send + 'static>(
+    pub fn handler_passing_barriers<M: Send + 'static>(
         &self,
         callback: impl FnMut(M, &Handler<M>) + 'static,
     ) -> Handler<M> {

@@ -22,7 +22,7 @@ fn a_turn_with_nothing_to_do_times_out() {
     // A wait may end early, and then says that nothing happened.
     let last = (0..10).map(|_| turn(&main, 20 * MS)).find(|turn| turn.timed_out).unwrap();
     assert!(start.elapsed() >= 20 * MS);
-    assert!(!last.woken && !last.tasks_due && last.callbacks == 0 && last.ready.is_empty());
+    assert!(!last.woken && !last.tasks_were_due && last.callbacks == 0 && last.ready.is_empty());
 }
 
 #[test]
@@ -72,9 +72,9 @@ fn tasks_left_over_are_due_in_the_next_turn() {
     for _ in 0..2 {
         main.task_runner().post_task(|| std::thread::sleep(2 * MS)).unwrap();
     }
-    assert!(!turn(&main, PATIENCE).tasks_due);
+    assert!(!turn(&main, PATIENCE).tasks_were_due);
     let second = turn(&main, PATIENCE);
-    assert!(second.tasks_due && !second.timed_out);
+    assert!(second.tasks_were_due && !second.timed_out);
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn each_end_of_a_pipe_hears_that_the_other_has_closed() {
         let count = calls.clone();
         let watch = main.pump().watch(Fd::new(end).unwrap(), interest, move |watch, ready| {
             // A child that another test is starting may hold the other end for a moment.
-            if ready.is_hang_up() {
+            if ready.is_hangup() {
                 count.add();
                 watch.end();
             }

@@ -23,7 +23,7 @@ fn a_watch_fires_while_data_is_left_and_then_rests() {
         let (main, (ours, mut peer), calls) = (io_loop(), pair_holding(b"abc"), Count::default());
         let count = calls.clone();
         let _watch = main.pump().watch(ours, READ, move |mut watch, ready| {
-            assert!(ready.is_readable() && !ready.is_writable() && !ready.is_hang_up());
+            assert!(ready.is_readable() && !ready.is_writable() && !ready.is_hangup());
             let byte = &mut [0];
             let read =
                 if through_the_watch { watch.read(byte) } else { watch.source_mut().read(byte) };
@@ -42,7 +42,7 @@ fn a_hang_up_that_came_with_the_last_data_is_not_lost() {
     peer.shutdown(Shutdown::Write).unwrap();
     let count = calls.clone();
     let _watch = main.pump().watch(ours, READ, move |mut watch, ready| {
-        if watch.read(&mut [0; 64]).is_ok_and(|len| len == 0) && ready.is_hang_up() {
+        if watch.read(&mut [0; 64]).is_ok_and(|len| len == 0) && ready.is_hangup() {
             count.add();
         }
     });
