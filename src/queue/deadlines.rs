@@ -153,3 +153,42 @@ impl Wheel {
         self.len
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::table::Table;
+
+    /// Deadlines from nanoseconds to years away, and overdue, in clusters that fill buckets.
+    #[test]
+    fn deadlines_come_out_in_order_at_every_scale() {
+        for seed in 0..20 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (mut deadlines, mut sorted) = (Deadlines::default(), BTreeSet::new());
+            let (mut keys, mut now) = (Table::default(), Time::START);
+            for round in 0..40 {
+                let span = 1 << random.u32(0..56);
+                for number in 0..random.u64(0..400) {
+                    let time = Time(now.0 - span / 8 + random.u64(0..span));
+                    let deadline = Deadline { time, key: keys.insert(round * 400 + number, ()) };
+                    deadlines.push(deadline);
+                    sorted.insert(deadline);
+                }
+                if round % 16 == 15 {
+                    deadlines.retain(|key| key.generation % 3 != 0);
+                    sorted.retain(|deadline| deadline.key.generation % 3 != 0);
+                }
+                for _ in 0..random.usize(0..=sorted.len().min(500)) {
+                    let first = sorted.pop_first();
+                    assert_eq!(deadlines.first(), first, "seed {seed}");
+                    // A cancelled deadline is removed before its time.
+                    now = first.filter(|_| random.bool()).map_or(now, |first| now.max(first.time));
+                    deadlines.remove_first(now);
+                }
+                assert_eq!(deadlines.len(), sorted.len(), "seed {seed}");
+            }
+        }
+    }
+}
