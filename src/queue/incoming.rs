@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
-
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_utils::CachePadded;
@@ -251,7 +250,6 @@ impl IncomingQueue {
     #[inline(always)]
     pub(crate) fn cancel(&self, key: Key) -> Option<Closure<Sendable>> {
         let mut shared = self.slots.lock();
-
         if shared.slots.claim_ticket_sweep(&self.pool) {
             self.sweep(&shared.slots);
         }

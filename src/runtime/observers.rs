@@ -6,6 +6,7 @@ use std::panic::Location;
 use std::rc::{Rc, Weak};
 
 use super::Core;
+use crate::sync::AtomicU64;
 use crate::task::Origin;
 
 /// Sees what a loop does. Register one with [`LocalRunner::observe`](crate::LocalRunner::observe).
@@ -188,8 +189,11 @@ impl Core {
 
     /// Runs the idle handlers if the loop has just gone from busy to idle, and says whether it did.
     #[inline]
-    pub(super) fn run_idle_handlers(&self) -> bool {
-        if !self.observers.want_idle() || self.work.borrow().has_barrier() || !self.was_busy.take()
+    pub(super) fn run_idle_handlers(&self, nested: bool, limit: &AtomicU64) -> bool {
+        if !self.observers.want_idle()
+            || self.has_ready_task(nested, limit)
+            || self.work.borrow().has_barrier()
+            || !self.was_busy.take()
         {
             return false;
         }

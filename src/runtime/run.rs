@@ -145,10 +145,7 @@ impl Run<'_> {
     }
 
     fn run_idle_handlers(&mut self) -> bool {
-        let ran = self.runs_tasks
-            && self.core.observers.want_idle()
-            && !self.has_ready_task()
-            && self.core.run_idle_handlers();
+        let ran = self.runs_tasks && self.core.run_idle_handlers(self.nested, &self.quit.limit);
         if ran {
             self.now = real_now();
         }

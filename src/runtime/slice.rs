@@ -157,9 +157,7 @@ impl Drive for Core {
             self.panic_is_due.set(false);
         }
         self.run_slice(nested, &no_limit, budget, &mut real_now());
-        if self.observers.want_idle() && !self.has_ready_task(nested, &no_limit) {
-            self.run_idle_handlers();
-        }
+        self.run_idle_handlers(nested, &no_limit);
         let is_busy = self.has_task_in_line(nested, &no_limit);
         self.owes_wake.set(false);
         if is_busy { NextWork::Now } else { self.fall_asleep() }

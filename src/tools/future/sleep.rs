@@ -118,14 +118,14 @@ impl Sleep {
             self.cancel_alarm();
             let left = self.deadline.since(self.home.clock().now());
             self.deadline = deadline_on(&here.incoming.clock, left, self.until);
-            self.home = Home::Loop(here);
+            (self.home, self.alarm) = (Home::Loop(here), None);
         }
     }
 
     #[inline]
-    fn cancel_alarm(&mut self) {
-        if let (Some((key, _)), Home::Loop(runner)) = (self.alarm.take(), &self.home) {
-            runner.incoming.cancel(key);
+    fn cancel_alarm(&self) {
+        if let (Some((key, _)), Home::Loop(runner)) = (&self.alarm, &self.home) {
+            runner.incoming.cancel(*key);
         }
     }
 }
@@ -140,7 +140,7 @@ impl Future for Sleep {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         self.move_to_this_loop();
-        let Self { home, origin, deadline, alarm, .. } = &mut *self;
+        let Self { home, origin, deadline, alarm, .. } = &*self;
         let Home::Loop(runner) = home else {
             panic!("the sleep at {origin} has no loop: await it on a Thread or a MessageLoop");
         };
@@ -152,13 +152,12 @@ impl Future for Sleep {
         if !is_closed && alarm.as_ref().is_some_and(|(_, waker)| waker.will_wake(context.waker())) {
             return Poll::Pending;
         }
-        drop(alarm.take().and_then(|(key, _)| runner.incoming.cancel(key)));
+        self.cancel_alarm();
         let header = Header::at(origin).with(Flag::Essential).with(Flag::Cancelable);
         let bell = Alarm(Some(context.waker().clone()));
-        match runner.submit_in_slot(header, Some(*deadline), || bell.ring()) {
-            Ok(key) => *alarm = Some((key, context.waker().clone())),
-            Err(_) => assert!(runner.is_current(), "the loop of the sleep at {origin} is gone"),
-        }
+        let key = runner.submit_in_slot(header, Some(*deadline), || bell.ring()).ok();
+        assert!(key.is_some() || runner.is_current(), "the loop of the sleep at {origin} is gone");
+        self.alarm = key.map(|key| (key, context.waker().clone()));
         Poll::Pending
     }
 }

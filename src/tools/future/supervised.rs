@@ -62,8 +62,8 @@ impl Drop for NextPoll {
 }
 
 thread_local! {
-/// How many of the waiting futures are on the stack. One that destroys its own loop is no orphan.
-static BEING_POLLED: Cell<usize> = const { Cell::new(0) };
+    /// How many of the waiting futures are on the stack. One that destroys its own loop is no orphan.
+    static BEING_POLLED: Cell<usize> = const { Cell::new(0) };
 }
 
 /// The wakers of one loop's futures that have returned `Pending`.
