@@ -10,8 +10,8 @@ use loom::thread::JoinHandle;
 
 use crate::queue::Shutdown;
 use crate::{
-    DefaultPump, LoopOptions, MessageLoop, Priority, QuitHandle, RunError, RunLoop, TaskError,
-    TaskRunner,
+    DefaultPump, LoopOptions, MessageLoop, Priority, Pump, PumpWaker, QuitHandle, RunError,
+    RunLoop, TaskError, TaskRunner, Wait,
 };
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -125,6 +125,36 @@ fn two_posters_lose_no_wake() {
         });
         run.run().unwrap();
         posters.into_iter().for_each(|poster| poster.join().unwrap());
+    });
+}
+
+#[test]
+fn two_posters_cost_one_wake() {
+    struct Hosted(Log);
+
+    impl Pump for Hosted {
+        fn waker(&self) -> PumpWaker {
+            let log = self.0.clone();
+            PumpWaker::new(move || {
+                log.note("wake");
+                Ok(())
+            })
+        }
+
+        fn as_wait(&self) -> Option<&dyn Wait> {
+            None
+        }
+    }
+
+    explore(|main, _, log| {
+        drop(main);
+        let hosted = MessageLoop::with_pump(Hosted(log.clone()));
+        let posters = [(); 2].map(|()| {
+            let runner = hosted.task_runner();
+            spawn(move || runner.post_task(|| {}).unwrap())
+        });
+        posters.into_iter().for_each(|poster| poster.join().unwrap());
+        log.expect(&["wake"]);
     });
 }
 

@@ -145,3 +145,38 @@ impl<T> Table<T> {
         entries.into_iter().filter_map(|entry| entry.value)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_find_their_values_on_every_page_and_places_are_reused() {
+        const MOST: usize = 5 * PAGE_LEN;
+        let (mut table, mut live) = (Table::default(), Vec::new());
+        let (mut random, mut generations) = (fastrand::Rng::with_seed(0), 0..);
+        for _ in 0..20 {
+            for value in generations.by_ref().take(MOST - live.len()) {
+                live.push((table.insert(value, value), value));
+            }
+            random.shuffle(&mut live);
+            for (key, value) in live.split_off(random.usize(..MOST)) {
+                assert_eq!((table.remove(key), table.remove(key)), (Some(value), None));
+            }
+            let mut listed: Vec<_> = table.iter().map(|(key, &value)| (key, value)).collect();
+            listed.sort();
+            live.sort();
+            assert_eq!((listed, table.len()), (live.clone(), live.len()));
+            assert_eq!(table.pages.len(), MOST / PAGE_LEN);
+        }
+    }
+
+    #[test]
+    fn a_small_table_takes_little_memory() {
+        let mut table = Table::default();
+        for generation in 1..=100 {
+            table.insert(generation, ());
+            assert!(table.pages[0].entries.capacity() <= 2 * table.len().max(2));
+        }
+    }
+}

@@ -141,6 +141,19 @@ fn a_burst_costs_one_wake_and_an_idle_loop_none() {
 }
 
 #[test]
+fn a_local_delayed_post_wakes_the_host_only_if_it_is_the_earliest() {
+    let host = Host::new();
+    let (local, start) = (host.share.local_runner(), Instant::now());
+    let wakes_for = |hours| {
+        local.task(|| {}).at(start + hours * HOUR).post().unwrap();
+        let wakes = host.wakes.try_iter().count();
+        assert!(matches!(host.share.run_for(HOUR), Ok(NextWork::At(_))));
+        wakes
+    };
+    assert_eq!([2, 3, 2, 1].map(wakes_for), [1, 0, 0, 1]);
+}
+
+#[test]
 fn the_budget_returns_the_thread_under_endless_tasks() {
     fn repost(runs: Rc<Cell<u64>>) {
         runs.set(runs.get() + 1);

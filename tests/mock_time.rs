@@ -3,14 +3,17 @@
 mod common;
 
 use std::cell::Cell;
+use std::io;
 use std::ops::ControlFlow;
 use std::rc::Rc;
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use common::*;
 use message_loop::testing::MockClock;
-use message_loop::{LoopOptions, RunLoop, TaskRunner, Thread, sleep};
+use message_loop::{
+    LoopOptions, MessageLoop, Pump, PumpWaker, RunLoop, TaskRunner, Thread, Wait, sleep,
+};
 
 /// Runs `test` with a clock that soon gives up.
 fn impatiently(test: fn(&Rig)) {
@@ -175,6 +178,41 @@ fn the_clock_waits_for_values_in_channels_and_for_idle_handlers() {
             log.expect(&["idle"]);
         }
     });
+}
+
+#[test]
+fn a_post_that_comes_just_as_this_threads_run_ends_is_still_run() {
+    /// A run wakes its pump as it ends, and this one then posts.
+    struct Late(Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>);
+
+    impl Pump for Late {
+        fn waker(&self) -> PumpWaker {
+            let post = Arc::clone(&self.0);
+            PumpWaker::new(move || {
+                post.lock().unwrap().take().into_iter().for_each(elsewhere);
+                Ok(())
+            })
+        }
+
+        fn as_wait(&self) -> Option<&dyn Wait> {
+            Some(self)
+        }
+    }
+
+    impl Wait for Late {
+        fn wait(&self, _: Option<Instant>) -> io::Result<bool> {
+            Ok(false)
+        }
+    }
+
+    let (clock, (log, ran)) = (MockClock::new(), mpsc::channel());
+    let main =
+        MessageLoop::with_options(Late(Arc::default()), LoopOptions::new().mock_clock(&clock));
+    let runner = main.task_runner();
+    let post = move || runner.post_task(move || log.send(()).unwrap()).unwrap();
+    *main.pump().0.lock().unwrap() = Some(Box::new(post));
+    clock.run_until_idle();
+    assert_eq!(ran.try_recv(), Ok(()));
 }
 
 #[test]

@@ -1,11 +1,15 @@
 //! When the loop looks at the real clock, and how often it turns to its pump.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
+use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, iter, thread};
 
-use message_loop::{DefaultPump, MessageLoop, Pump, PumpWaker, RunLoop, Wait};
+use message_loop::{
+    ChannelSender, DefaultPump, LoopOptions, MessageLoop, Pump, PumpWaker, RunLoop, Wait,
+};
 
 const MS: Duration = Duration::from_millis(1);
 
@@ -59,6 +63,18 @@ fn slow_tasks_give_the_pump_a_turn_each_millisecond() {
 }
 
 #[test]
+fn a_future_that_keeps_yielding_under_block_on_gives_the_pump_turns() {
+    let (main, mut yields) = (counting_loop(), 0..20);
+    let slow = poll_fn(|context| {
+        thread::sleep(MS / 20);
+        context.waker().wake_by_ref();
+        yields.next().map_or(Poll::Ready(()), |_| Poll::Pending)
+    });
+    main.local_runner().block_on(slow).unwrap();
+    assert!(main.pump().polls.get() >= 20, "it polled {} times", main.pump().polls.get());
+}
+
+#[test]
 fn running_until_idle_takes_in_a_timer_that_fell_due_during_the_last_task() {
     let (main, fired) = (counting_loop(), Rc::new(Cell::new(false)));
     let (local, flag) = (main.local_runner(), Rc::clone(&fired));
@@ -99,4 +115,56 @@ fn a_crowd_of_timers_wakes_the_loop_at_most_once_a_millisecond() {
     local.task(move || quit.quit()).at(first + 30 * MS).post().unwrap();
     run.run().unwrap();
     assert!(main.pump().waits.get() <= 34, "it waited {} times", main.pump().waits.get());
+}
+
+/// Ends each wait at once with a post, as a peer that answers quickly would.
+#[derive(Default)]
+struct Answering {
+    answers: OnceCell<ChannelSender<()>>,
+    last_wait: Cell<Option<Instant>>,
+    polls_while_spinning: Cell<usize>,
+}
+
+impl Pump for Answering {
+    fn waker(&self) -> PumpWaker {
+        PumpWaker::new(|| Ok(()))
+    }
+
+    fn as_wait(&self) -> Option<&dyn Wait> {
+        Some(self)
+    }
+}
+
+impl Wait for Answering {
+    fn wait(&self, _: Option<Instant>) -> io::Result<bool> {
+        self.last_wait.set(Some(Instant::now()));
+        self.answers.get().unwrap().try_send(()).unwrap();
+        Ok(false)
+    }
+
+    fn poll(&self) -> io::Result<bool> {
+        // A later one may be for a slice that ran out of time.
+        let is_early = self.last_wait.get().is_some_and(|wait| wait.elapsed() < MS);
+        self.polls_while_spinning.update(|polls| polls + usize::from(is_early));
+        Ok(false)
+    }
+}
+
+#[test]
+fn after_short_waits_a_loop_spins_and_serves_its_pump_unless_told_not_to_spin() {
+    for spin in [true, false] {
+        let main = MessageLoop::with_options(Answering::default(), LoopOptions::new().spin(spin));
+        let (run, mut answers) = (RunLoop::new(), iter::repeat_n((), 500));
+        let quit = run.quit_handle();
+        let local = main.local_runner();
+        let on_answer = move |()| {
+            // Long enough for a poll to be due, with enough tasks after it for a look at the clock.
+            thread::sleep(MS / 50);
+            (0..32).for_each(|_| local.post_task(|| {}).unwrap());
+            answers.next().unwrap_or_else(|| quit.quit());
+        };
+        main.pump().answers.get_or_init(|| main.local_runner().channel(1, on_answer));
+        run.run().unwrap();
+        assert_eq!(main.pump().polls_while_spinning.get() > 0, spin);
+    }
 }

@@ -2,12 +2,15 @@
 //!
 //! The conformance suite counts wakes. Allocations are counted for each thread by itself.
 
+mod common;
+
 use std::hint::black_box;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use allocation_counter::measure;
+use common::{HOUR, occupy};
 use message_loop::testing::MockClock;
 use message_loop::{
     DefaultPump, LocalRunner, LoopOptions, MessageLoop, Priority, RunLoop, TaskGroup, Thread,
@@ -15,7 +18,6 @@ use message_loop::{
 use message_loop_io::IoPump;
 
 const MS: Duration = Duration::from_millis(1);
-const HOUR: Duration = Duration::from_secs(3600);
 const BURST: usize = 200_000;
 /// A few spare buffers. A burst takes over 5 MB.
 const BYTES_AT_REST: i64 = 600_000;
@@ -170,6 +172,15 @@ fn cancelled_tasks_do_not_pile_up_in_a_loop_that_never_runs() {
             handler.message(()).delay(delay).key(0).send().unwrap();
         }
     });
+    assert!(counted.bytes_max < 1_000_000, "they took {} bytes", counted.bytes_max);
+}
+
+#[test]
+fn cancelled_tasks_do_not_pile_up_for_a_thread_that_is_stuck() {
+    let worker = Thread::spawn("stuck").unwrap();
+    let (runner, _stuck) = (worker.task_runner(), occupy(&worker.task_runner()));
+    let post_and_cancel = |_| runner.task(|| {}).post_cancelable().unwrap().cancel();
+    let counted = measure(|| assert!((0..BURST).all(post_and_cancel)));
     assert!(counted.bytes_max < 1_000_000, "they took {} bytes", counted.bytes_max);
 }
 

@@ -191,4 +191,19 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn a_crowd_is_split_into_small_heaps_as_the_clock_reaches_it() {
+        let (mut deadlines, mut keys) = (Deadlines::default(), Table::default());
+        for number in 0..20_000 {
+            let time = Time(Time::START.0 + 1_000_000_000 + number * 1_000);
+            deadlines.push(Deadline { time, key: keys.insert(number, ()) });
+        }
+        let mut taken_from_large_heaps = 0;
+        while let (Some(first), Some(wheel)) = (deadlines.first(), &deadlines.wheel) {
+            taken_from_large_heaps += usize::from(wheel.buckets[wheel.first()].len() > SMALL + 1);
+            deadlines.remove_first(first.time);
+        }
+        assert!(taken_from_large_heaps < 200, "{taken_from_large_heaps}");
+    }
 }

@@ -162,3 +162,46 @@ impl<Kind> Slots<Kind> {
         self.table.take_all()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TASKS: usize = 20_000;
+
+    fn filled(pool: &Arc<Pool>, deadline: Option<Time>) -> (Slots<Local>, Vec<Key>) {
+        let mut slots = Slots::new(pool);
+        let insert = |sequence| slots.insert(sequence, Header::here(), deadline, || {});
+        let keys = (0..TASKS as u64).map(insert).collect();
+        (slots, keys)
+    }
+
+    #[test]
+    fn cancelled_deadlines_are_swept_out_in_linear_time() {
+        let (mut slots, keys) = filled(&Pool::new(usize::MAX), Some(Time::START));
+        let mut visited = 0;
+        for (live, key) in (0..TASKS).rev().zip(keys) {
+            let before = slots.deadlines.len();
+            assert!(slots.cancel(key).is_some());
+            visited += if slots.deadlines.len() < before { before } else { 0 };
+            assert_eq!(slots.delayed_count(), live);
+            assert!(slots.deadlines.len() <= 2 * live + 100);
+        }
+        assert!(visited <= 3 * TASKS, "the sweeps visited {visited} deadlines");
+    }
+
+    #[test]
+    fn a_larger_backlog_is_swept_for_tickets_less_often() {
+        let sweeps_beside = |other_bytes| {
+            let pool = Pool::new(usize::MAX);
+            let mut other_work = Meter::new(&pool);
+            other_work.add(other_bytes);
+            let (mut slots, keys) = filled(&pool, None);
+            let sweeps =
+                |&key: &Key| slots.cancel(key).is_some() && slots.claim_ticket_sweep(&pool);
+            keys.into_iter().filter(sweeps).count()
+        };
+        assert!((2..20).contains(&sweeps_beside(0)));
+        assert_eq!(sweeps_beside(1 << 30), 0);
+    }
+}

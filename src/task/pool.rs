@@ -114,3 +114,24 @@ impl Drop for Meter {
         self.pool.refund(self.charged);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_meter_charges_what_is_used_to_within_a_buffer_and_leaves_nothing() {
+        let (pool, mut random) = (Pool::new(usize::MAX), fastrand::Rng::with_seed(0));
+        let (mut meter, mut used) = (Meter::new(&pool), 100 * BUFFER_BYTES);
+        meter.add(used);
+        for _ in 0..2_000 {
+            let (added, removed) = (random.usize(..5_000), random.usize(..7_000));
+            meter.add(added);
+            meter.remove(removed);
+            used = used + added - removed;
+            assert!((used - BUFFER_BYTES..=used).contains(&pool.backlog()));
+        }
+        drop(meter);
+        assert_eq!(pool.backlog(), 0);
+    }
+}

@@ -356,3 +356,20 @@ impl<Kind> Drop for TaskQueue<Kind> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_knows_its_size_and_drops_what_it_still_holds() {
+        let (pool, capture) = (Pool::new(usize::MAX), Arc::new(()));
+        let mut queue = TaskQueue::<Local>::new(&pool);
+        for (count, capture) in (1..=3_000).zip(iter::repeat(&capture).cloned()) {
+            queue.push(Header::here(), move || unreachable!("{capture:?} is only dropped"));
+            assert_eq!(queue.bytes(), count * (size_of::<Prefix>() + size_of::<Arc<()>>()));
+        }
+        drop(queue);
+        assert_eq!((Arc::strong_count(&capture), pool.backlog()), (1, 0));
+    }
+}

@@ -56,6 +56,13 @@ fn a_non_nestable_task_waits_for_the_nesting_to_end() {
 }
 
 #[test]
+fn a_non_nestable_task_is_ready_where_nothing_is_nested() {
+    let main = main_loop(LoopOptions::new());
+    let task = posted!(main.task_runner().post_non_nestable_task(|| {}));
+    assert_eq!(pending(), [(task, PendingReason::Ready)]);
+}
+
+#[test]
 fn cancelled_tasks_and_stopped_timers_are_left_out() {
     let main = main_loop(LoopOptions::new());
     for delay in [Duration::ZERO, HOUR] {

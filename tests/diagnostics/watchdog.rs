@@ -128,6 +128,21 @@ fn a_loop_that_waits_in_a_foreign_modal_loop_is_not_stuck() {
 }
 
 #[test]
+fn the_time_in_a_foreign_modal_loop_does_not_count_toward_a_later_hang() {
+    let (watched, (dialog, close), (task, _release)) = (Watched::plain(), stuck(), stuck());
+    let open_then_hang = move || {
+        LocalRunner::current().unwrap().allow_nested_tasks(dialog);
+        task();
+    };
+    watched.worker.task_runner().post_task(open_then_hang).unwrap();
+    watched.assert_nothing_more_is_reported();
+    let closed = Instant::now();
+    drop(close);
+    let hang = next(&watched.hangs);
+    assert!(hang.running <= closed.elapsed(), "{hang}");
+}
+
+#[test]
 fn a_hang_inside_a_nested_run_and_one_after_it_each_name_their_own_task() {
     let (watched, (first, release_first), (second, _release)) =
         (Watched::plain(), stuck(), stuck());

@@ -60,6 +60,19 @@ fn a_delayed_task_is_held_only_if_it_falls_due_after_the_barrier() {
 }
 
 #[test]
+fn a_result_stays_ahead_of_its_timeout_when_a_barrier_follows_both() {
+    on_each_pump(|t| {
+        t.local.post_delayed_task(ms(5), t.log.task("timeout")).unwrap();
+        let (runner, result) = (&t.runner, t.log.task("result"));
+        elsewhere(|| runner.post_task(result).unwrap());
+        t.clock.advance(ms(5));
+        let _barrier = elsewhere(|| runner.raise_barrier());
+        t.settle();
+        t.log.expect(&["result", "timeout"]);
+    });
+}
+
+#[test]
 fn barriers_stack_and_lift_in_any_order() {
     on_each_pump(|t| {
         let [first, second, third] = ["a", "b", "c"].map(|name| {

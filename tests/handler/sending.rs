@@ -97,6 +97,21 @@ fn the_front_is_ahead_of_a_batch_that_the_loop_has_begun() {
 }
 
 #[test]
+fn the_front_is_not_ahead_of_a_quit_from_another_thread() {
+    on_each_pump(|t| {
+        let (handler, run) = (logging(t), RunLoop::new());
+        let quit = run.quit_handle();
+        handler.message("before").at_front().send().unwrap();
+        elsewhere(|| quit.quit());
+        handler.message("after").at_front().send().unwrap();
+        run.run().unwrap();
+        t.log.expect(&["before"]);
+        t.settle();
+        t.log.expect(&["after"]);
+    });
+}
+
+#[test]
 fn every_kind_of_send_wakes_a_sleeping_loop() {
     on_each_pump(|t| {
         let (worker, (arrived, arrivals)) = (t.worker(), std::sync::mpsc::channel());

@@ -56,3 +56,28 @@ impl Linger {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 10,000 takes are put off, if a batch has these sizes without and with the wait.
+    fn waits(enabled: bool, at_once: usize, after_waiting: usize) -> usize {
+        let mut linger = Linger::new(enabled);
+        let take = |_: &u32| {
+            let waited = linger.is_planned;
+            linger.after_take(if waited { after_waiting } else { at_once });
+            waited
+        };
+        (0..10_000).filter(take).count()
+    }
+
+    #[test]
+    fn a_loop_lingers_only_while_that_fills_batches() {
+        assert!(waits(true, 100, 1_000) > 9_900);
+        assert!(waits(true, 100, 100) < 20, "the waits were in vain");
+        assert_eq!(waits(true, 32, 1_000), 0, "single posts are no stream");
+        assert_eq!(waits(true, 10_000, 10_000), 0, "the batches are large anyway");
+        assert_eq!(waits(false, 100, 1_000), 0);
+    }
+}
