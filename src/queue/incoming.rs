@@ -1,10 +1,12 @@
 //! The half of a loop that any thread may touch.
 
 use std::collections::BTreeSet;
+use std::convert::Infallible;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_channel::{Receiver, Sender};
 use crossbeam_utils::CachePadded;
 
 use super::attention::{Attention, News, Signal};
@@ -99,6 +101,7 @@ pub(super) struct SharedSlots {
     pub(super) slots: Slots<Sendable>,
     /// The loop will look at the slots by this time without being told.
     pub(super) known_deadline: Time,
+    open: Option<Sender<Infallible>>,
 }
 
 /// Whoever needs both locks takes `slots` first.
@@ -109,6 +112,8 @@ pub(crate) struct IncomingQueue {
     pub(super) sequence: CachePadded<Sequence>,
     /// Set under the lock of `slots`.
     closed: AtomicBool,
+    /// Disconnects once `closed` is set, for a thread that must not stay blocked then.
+    pub(crate) closing: Receiver<Infallible>,
     pub(crate) pool: Arc<Pool>,
     pub(crate) clock: Clock,
     pub(super) probes: Probes,
@@ -131,13 +136,16 @@ impl IncomingQueue {
             control: Control::default(),
             barriers: BTreeSet::new(),
         };
-        let slots = SharedSlots { slots: Slots::new(&pool), known_deadline: Time::NEVER };
+        let (open, closing) = crossbeam_channel::bounded(0);
+        let slots =
+            SharedSlots { slots: Slots::new(&pool), known_deadline: Time::NEVER, open: Some(open) };
         Self {
             posts: Lock::new(posts).into(),
             slots: Lock::new(slots).into(),
             attention: Attention::new(waker).into(),
             sequence: CachePadded::default(),
             closed: AtomicBool::new(false),
+            closing,
             pool,
             clock,
             probes,
@@ -301,9 +309,10 @@ impl IncomingQueue {
 
     pub(crate) fn close(&self, shutdown: Shutdown) {
         // The slots close first, so that no ticket can follow the cut.
-        let slots = self.slots.lock();
+        let mut slots = self.slots.lock();
         self.closed.store(true, Relaxed);
-        drop(slots);
+        let open = slots.open.take();
+        drop((slots, open));
         self.change(|posts| {
             self.add_cut(posts);
             posts.shutdown = posts.shutdown.max(Some(shutdown));

@@ -27,8 +27,8 @@ use crate::{LocalRunner, TaskRunner};
 ///
 /// Values arrive in order, each as a task of normal priority. The callback is never re-entered,
 /// and is dropped after the last value once every sender is gone. A value joins the loop's order
-/// when the loop notices it, so a later task may overtake it. A loop that closes drops the values
-/// that it does not deliver.
+/// when the loop notices it: after the tasks posted before it, but a later task may overtake it. A
+/// loop that closes drops the values that it does not deliver.
 ///
 /// ```
 /// use message_loop::{MessageLoop, RunLoop};
@@ -59,10 +59,10 @@ impl LocalRunner {
         assert!(capacity > 0, "a channel needs a capacity above zero");
         let (sender, values) = crossbeam_channel::bounded(capacity);
         let origin = Location::caller();
-        let inlet =
-            Inlet { origin, values, posted: Cell::new(0), callback: Exclusive::new(callback) };
+        let buffer = Rc::new(Buffer { origin, values, posted: Cell::new(0) });
+        let inlet = Inlet { buffer, callback: Exclusive::new(callback) };
         let (index, rung) =
-            self.core.values.get::<Channels>().unwrap_or_default().add(origin, Rc::new(inlet));
+            self.core.values.get::<Channels>().unwrap_or_default().add(origin, Box::new(inlet));
         self.core.work.borrow_mut().doorbell = Some((Header::here(), answer_doorbell));
         ChannelSender {
             values: sender,
@@ -112,9 +112,10 @@ impl<T> ChannelSender<T> {
         }
         // Not a blocking send, which would take the room that a closing loop makes.
         if self.values.is_full() {
-            let mut room = Select::new();
-            room.send(&self.values);
-            room.ready();
+            let mut room_or_end = Select::new();
+            room_or_end.send(&self.values);
+            room_or_end.recv(&self.bell.runner.incoming.closing);
+            room_or_end.ready();
         }
     }
 }
@@ -173,7 +174,7 @@ impl Drop for Bell {
 /// The receiving ends of one loop's channels.
 #[derive(Default)]
 struct Channels {
-    inlets: RefCell<Slab<Contained<Rc<dyn Deliver>>>>,
+    inlets: RefCell<Slab<Contained<Box<dyn Deliver>>>>,
     rung: RefCell<Vec<Rung>>,
 }
 
@@ -183,7 +184,7 @@ impl Channels {
         core.values.get().map(|channels| (core, channels))
     }
 
-    fn add(&self, origin: Origin, inlet: Rc<dyn Deliver>) -> (usize, Rung) {
+    fn add(&self, origin: Origin, inlet: Box<dyn Deliver>) -> (usize, Rung) {
         let index = self.inlets.borrow_mut().insert(Contained::new(origin, inlet));
         let mut rung = self.rung.borrow_mut();
         if rung.len() <= index / 64 {
@@ -201,7 +202,7 @@ fn answer_doorbell() {
             let index = group * 64 + bits.trailing_zeros() as usize;
             bits &= bits - 1;
             if let Some(inlet) = channels.inlets.borrow_mut().get_mut(index) {
-                Rc::clone(inlet.get_mut()).post_deliveries(&core);
+                inlet.get_mut().post_deliveries(&core);
             }
         }
     }
@@ -209,28 +210,35 @@ fn answer_doorbell() {
 
 trait Deliver {
     /// Posts a task for each value that has none yet.
-    fn post_deliveries(self: Rc<Self>, core: &Core);
+    fn post_deliveries(&self, core: &Core);
 }
 
 struct Inlet<T, F: 'static> {
+    buffer: Rc<Buffer<T>>,
+    callback: Rc<Exclusive<F>>,
+}
+
+/// Apart from the callback, since a delivery that waits for the callback must not own it.
+struct Buffer<T> {
     origin: Origin,
     values: Receiver<T>,
     /// How many of the values have a task.
     posted: Cell<usize>,
-    callback: Rc<Exclusive<F>>,
 }
 
 impl<T: 'static, F: FnMut(T)> Deliver for Inlet<T, F> {
-    fn post_deliveries(self: Rc<Self>, core: &Core) {
-        let waiting = self.values.len();
+    fn post_deliveries(&self, core: &Core) {
+        let waiting = self.buffer.values.len();
         let mut work = core.work.borrow_mut();
+        // After the count, so that whatever was posted before one of these values goes first.
+        work.take_news();
         // The values were accepted when they were sent, so these tasks need no admission.
-        for _ in self.posted.replace(waiting)..waiting {
-            let this = Rc::clone(&self);
-            work.push(Header::at(self.origin), || {
-                Rc::clone(&this.callback).take_turn(move |callback| {
-                    this.posted.set(this.posted.get() - 1);
-                    if let Ok(value) = this.values.try_recv() {
+        for _ in self.buffer.posted.replace(waiting)..waiting {
+            let (buffer, callback) = (Rc::clone(&self.buffer), Rc::clone(&self.callback));
+            work.push(Header::at(buffer.origin), || {
+                callback.take_turn(move |callback| {
+                    buffer.posted.set(buffer.posted.get() - 1);
+                    if let Ok(value) = buffer.values.try_recv() {
                         callback.borrow_mut()(value);
                     }
                 });
@@ -239,10 +247,36 @@ impl<T: 'static, F: FnMut(T)> Deliver for Inlet<T, F> {
     }
 }
 
-impl<T, F> Drop for Inlet<T, F> {
+impl<T> Drop for Buffer<T> {
     fn drop(&mut self) {
         for value in iter::from_fn(|| self.values.try_recv().ok()) {
             contain(self.origin, || drop(value));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Thread;
+
+    #[test]
+    fn a_flush_or_a_stop_delivers_a_value_whose_bell_another_sender_has_yet_to_ring() {
+        let (worker, (deliver, delivered)) =
+            (Thread::spawn("worker").unwrap(), crossbeam_channel::unbounded());
+        let runner = worker.typed_runner();
+        let make = runner.task(|local| local.channel(1, move |value| deliver.send(value).unwrap()));
+        let sender = make.call().unwrap().wait().unwrap();
+        let send = |value| {
+            // The other sender is pre-empted just after it sets the bit.
+            sender.bell.rung.store(1, SeqCst);
+            sender.try_send(value).unwrap();
+        };
+        send(1);
+        worker.task_runner().flush().unwrap();
+        assert_eq!(delivered.try_recv(), Ok(1));
+        send(2);
+        worker.stop().unwrap();
+        assert_eq!(delivered.try_recv(), Ok(2));
     }
 }

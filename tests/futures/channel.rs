@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::mpsc;
 
-use message_loop::{ChannelSender, Priority, RunLoop, SendError};
+use message_loop::{ChannelSender, Priority, RunLoop, SendError, Thread};
 
 use crate::common::*;
 
@@ -104,6 +104,20 @@ fn a_value_is_a_task_of_normal_priority_which_a_barrier_holds() {
 }
 
 #[test]
+fn a_value_does_not_overtake_a_task_that_was_posted_before_it() {
+    on_each_pump(|t| {
+        let sender = logging(t, 2, || {});
+        let (runner, remote, task) = (t.runner.clone(), sender.clone(), t.log.task("task"));
+        let produce = move || (runner.post_task(task).unwrap(), remote.try_send(2).unwrap());
+        t.local.post_task(move || _ = elsewhere(produce)).unwrap();
+        // The loop has this value's ring in line when the others come.
+        sender.try_send(1).unwrap();
+        t.settle();
+        t.log.expect(&["task", "1", "2"]);
+    });
+}
+
+#[test]
 fn a_full_backlog_loses_no_value() {
     with_small_backlog(|t| {
         let sender = logging(t, 1, || {});
@@ -122,6 +136,22 @@ fn values_wait_for_a_callback_that_is_in_a_nested_run() {
         drop(sender);
         t.settle();
         t.log.expect(&["0", "1", "0", "2", CALLBACK_DROPPED]);
+    });
+}
+
+#[test]
+fn a_value_that_waits_for_the_callback_does_not_keep_it_alive() {
+    on_each_pump(|t| {
+        let run = RunLoop::new();
+        let quit = run.quit_handle();
+        let sender = logging(t, 2, move || {
+            run_here();
+            quit.quit();
+        });
+        (0..2).for_each(|value| sender.try_send(value).unwrap());
+        run.run().unwrap();
+        t.drop_loop();
+        t.log.expect(&["0", CALLBACK_DROPPED]);
     });
 }
 
@@ -181,6 +211,20 @@ fn a_sender_that_is_blocked_when_the_loop_closes_gets_its_value_back() {
             if round % 2 == 0 { worker.stop() } else { worker.stop_now() }.unwrap();
             assert_eq!(blocked.join().unwrap(), Err(SendError::Closed(2)));
         }
+    });
+}
+
+#[test]
+fn a_closing_loop_may_join_a_thread_that_is_blocked_in_a_send() {
+    on_each_pump(|t| {
+        let (sender, producer) = (t.local.channel(1, |()| {}), Thread::spawn("producer").unwrap());
+        sender.try_send(()).unwrap();
+        let blocked = producer.task_runner().task(move || sender.send(())).call().unwrap();
+        t.local.post_delayed_task(HOUR, owning(producer)).unwrap();
+        // Nothing tells that it has blocked. If it has not, it is refused all the same.
+        std::thread::sleep(ms(20));
+        t.drop_loop();
+        assert_eq!(blocked.wait(), Ok(Err(SendError::Closed(()))));
     });
 }
 

@@ -81,6 +81,8 @@ impl WorkQueue {
     pub(crate) fn start_draining(&mut self) {
         self.take_news();
         self.draining = true;
+        // A value may have been accepted on the strength of a ring that has yet to come.
+        self.ring_doorbell();
     }
 
     /// Ends the borrow, then runs or drops `next`, which was found under that same borrow.

@@ -38,8 +38,8 @@ impl WorkQueue {
         if news.includes(News::DEADLINE) || control.is_some() {
             self.next_deadline = self.next_deadline.min(self.incoming.slots.lock().known_deadline);
         }
-        if let Some((header, task)) = self.doorbell.filter(|_| news.includes(News::DOORBELL)) {
-            self.push(header, task);
+        if news.includes(News::DOORBELL) {
+            self.ring_doorbell();
         }
         if let Some(control) = control {
             self.obey(control);
@@ -53,6 +53,12 @@ impl WorkQueue {
             }
         }
         bytes
+    }
+
+    pub(super) fn ring_doorbell(&mut self) {
+        if let Some((header, task)) = self.doorbell {
+            self.push(header, task);
+        }
     }
 
     #[cold]

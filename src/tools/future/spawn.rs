@@ -57,10 +57,13 @@ impl TaskRunner {
     /// On the loop's own thread, or if the loop closes first.
     #[track_caller]
     pub fn flush(&self) -> Result<(), WaitError> {
-        let has_channels = || Core::expect_current().work.borrow().doorbell.is_some();
-        // A channel's values get their tasks only when the loop comes to them, behind the first marker.
+        let answer_doorbell = || {
+            let doorbell = Core::expect_current().work.borrow().doorbell;
+            doorbell.map(|(_, answer)| answer()).is_some()
+        };
+        // If there are channels, the first marker puts their values in line, ahead of a second.
         for _ in 0..2 {
-            let marker = self.task(has_channels).non_nestable().with(Flag::Essential).call();
+            let marker = self.task(answer_doorbell).non_nestable().with(Flag::Essential).call();
             if !marker.map_err(|_| WaitError::Task(TaskError::Dropped))?.wait()? {
                 break;
             }
