@@ -49,7 +49,8 @@ impl HostLoop {
     ///
     /// `wake` is called on any thread, this one included, to ask for a call of
     /// [`run_for`](Self::run_for) soon. It must only ask: it must not block, nor make, run or
-    /// drop a `HostLoop`. It is never called once this `HostLoop` has been dropped.
+    /// drop a `HostLoop`. Joining a loop calls it at once. It is never called once this `HostLoop`
+    /// has been dropped.
     ///
     /// # Panics
     /// If the thread has a loop with another pump.
@@ -66,7 +67,11 @@ impl HostLoop {
     pub fn with_options(wake: impl Fn() + Send + Sync + 'static, options: LoopOptions) -> Self {
         let current = TypedLocalRunner::<HostPump>::current();
         let shared = match current.and_then(|local| local.pump().owner.get()?.upgrade()) {
-            Some(shared) => shared,
+            Some(shared) => {
+                // The last wake or deadline may have gone only to a plug-in that is suspended.
+                wake();
+                shared
+            }
             None => Rc::new(MessageLoop::with_options(HostPump::default(), options)),
         };
         shared.pump().owner.get_or_init(|| Rc::downgrade(&shared));

@@ -189,6 +189,16 @@ fn two_plug_ins_share_a_loop_and_close_separately() {
 }
 
 #[test]
+fn a_plug_in_that_joins_a_suspended_one_is_woken() {
+    let suspended = Host::new();
+    suspended.post(|_, _| {});
+    let host = Host::new();
+    host.post(|host, _| host.note("task"));
+    host.settle();
+    assert_eq!(*host.log.borrow(), ["task"]);
+}
+
+#[test]
 #[should_panic = "already has a MessageLoop"]
 fn a_thread_with_another_pump_is_refused() {
     let _main = MessageLoop::new();
