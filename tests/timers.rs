@@ -397,6 +397,22 @@ fn on_real_time_no_tick_is_early() {
 }
 
 #[test]
+fn a_precise_tick_keeps_its_place_among_deadlines_when_the_loop_is_late() {
+    let test = |t: &Rig| {
+        let (deadline, gap, tick) = (t.local.now() + ms(1), ms(1) / 20, t.log.task("tick"));
+        let timer = t.local.timer(move |_| tick()).precise();
+        timer.start_at(deadline);
+        t.local.task(t.log.task("earlier")).at(deadline - gap).post().unwrap();
+        t.local.task(t.log.task("later")).at(deadline + gap).post().unwrap();
+        std::thread::sleep(ms(2));
+        run_here();
+        t.log.expect(&["earlier", "tick", "later"]);
+        assert_eq!(pending_lines(), []);
+    };
+    on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
+}
+
+#[test]
 fn a_detached_timer_goes_on_until_its_loop_drops_it() {
     on_each_pump(|t| {
         let (stamp, probe) = (t.stamp("tick"), t.log.probe("callback"));

@@ -54,7 +54,9 @@ struct State {
     /// `None` while stopped.
     deadline: Cell<Option<Time>>,
     period: Cell<Option<Duration>>,
-    task: Cell<Option<Key>>,
+    tick: Cell<Option<Key>>,
+    /// The task that keeps the loop awake before a precise tick.
+    vigil: Cell<Option<Key>>,
     in_callback: Cell<bool>,
 }
 
@@ -71,7 +73,8 @@ impl LocalRunner {
             precise: Cell::new(false),
             deadline: Cell::new(None),
             period: Cell::new(None),
-            task: Cell::new(None),
+            tick: Cell::new(None),
+            vigil: Cell::new(None),
             in_callback: Cell::new(false),
         };
         Timer { state: Rc::new(state), is_owner: true }
@@ -160,29 +163,37 @@ impl State {
 
     #[inline]
     fn arm(self: &Rc<Self>, deadline: Time) {
-        let lead = if self.precise.get() { PRECISE_LEAD } else { Duration::ZERO };
-        self.post_tick(Some(deadline.before(lead)));
+        let (this, header) = (Rc::clone(self), self.header.get());
+        self.tick.set(self.runner.submit_in_slot(header, Some(deadline), || this.tick()).ok());
+        if self.precise.get() {
+            self.keep_vigil(
+                header.with_priority(Priority::Idle),
+                Some(deadline.before(PRECISE_LEAD)),
+            );
+        }
     }
 
-    #[inline]
-    fn post_tick(self: &Rc<Self>, deadline: Option<Time>) {
+    /// Reposts an idle task until the tick cancels it. The loop looks at the clock before each idle
+    /// task, and the tick waits for its true deadline, which keeps its place in the order.
+    fn keep_vigil(self: &Rc<Self>, header: Header, from: Option<Time>) {
         let this = Rc::clone(self);
-        self.task.set(self.runner.submit_in_slot(self.header.get(), deadline, || this.tick()).ok());
+        let go_on = move || this.keep_vigil(header, None);
+        self.vigil.set(self.runner.submit_in_slot(header, from, go_on).ok());
     }
 
     #[inline]
     fn disarm(&self) {
-        if let Some(key) = self.task.take() {
-            self.runner.cancel(key);
+        for task in [&self.tick, &self.vigil] {
+            if let Some(key) = task.take() {
+                self.runner.cancel(key);
+            }
         }
     }
 
     fn tick(self: Rc<Self>) {
-        self.task.set(None);
+        self.tick.set(None);
+        self.disarm();
         let Some(deadline) = self.deadline.get() else { return };
-        if self.precise.get() && self.now() < deadline {
-            return self.post_tick(None);
-        }
         let (Some(store), Some(key)) = (Store::<Callback>::of(&self.runner.core), self.callback)
         else {
             return;
