@@ -16,7 +16,13 @@ impl TaskHandle {
     /// Returns true if this call is why the task will never run, which is so at most once.
     #[inline]
     pub fn cancel(&self) -> bool {
-        self.runner.incoming.cancel(self.key).is_some()
+        self.take().is_some()
+    }
+
+    /// Cancels the task, and leaves it to the caller to drop.
+    #[inline]
+    pub(crate) fn take(&self) -> Option<impl Sized> {
+        self.runner.incoming.cancel(self.key)
     }
 
     /// Whether the task is still waiting to run.

@@ -210,9 +210,9 @@ impl ReplyHandle {
     ///
     /// Returns true if this call is why the reply will never run.
     pub fn cancel(&self) -> bool {
-        let suppressed = (self.look_up)(&self.home.core, self.key, true);
-        self.task.cancel();
-        suppressed
+        // Taken first, in case the reply's destructor panics.
+        let _task = self.task.take();
+        (self.look_up)(&self.home.core, self.key, true)
     }
 
     /// Whether the reply is still to come.

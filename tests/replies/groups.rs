@@ -120,3 +120,15 @@ fn a_group_may_outlive_its_loops() {
         t.log.expect(&[REPLY_DROPPED, "task dropped on worker"]);
     });
 }
+
+#[test]
+fn a_task_is_cancelled_even_if_its_reply_panics_as_it_is_dropped() {
+    on_each_pump(|t| {
+        let (group, bomb) = (TaskGroup::new(), on_drop(|| panic!("on purpose")));
+        t.runner.task(t.log.task("task")).reply(|_| drop(bomb)).post_in(&group).unwrap();
+        drop(group);
+        assert_eq!(panic_of(|| t.settle()), "on purpose");
+        t.settle();
+        t.log.expect(&[]);
+    });
+}
