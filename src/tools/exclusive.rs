@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::store::{Contained, Store};
 use crate::runtime::Core;
 use crate::table::Key;
-use crate::task::{Header, Origin};
+use crate::task::{Header, Meter, Origin};
 
 type Job<T> = Box<dyn FnOnce(&RefCell<T>)>;
 
@@ -16,7 +16,18 @@ pub(super) struct Exclusive<T> {
     pub(super) value: RefCell<T>,
     /// A turn is on the stack, or the next one is at the front of the queue.
     taken: Cell<bool>,
-    waiting: RefCell<VecDeque<Contained<Job<T>>>>,
+    waiting: RefCell<Option<Waiting<T>>>,
+}
+
+/// Exists only while it has jobs.
+struct Waiting<T> {
+    jobs: VecDeque<Contained<Job<T>>>,
+    /// They have left the loop's queue, but are still a part of its backlog.
+    meter: Meter,
+}
+
+fn bytes_of<T>(job: &Job<T>) -> usize {
+    size_of::<Contained<Job<T>>>() + size_of_val(&**job)
 }
 
 impl<T: 'static> Exclusive<T> {
@@ -43,11 +54,27 @@ impl<T: 'static> Exclusive<T> {
     #[inline]
     pub(super) fn take_turn(self: Rc<Self>, job: impl FnOnce(&RefCell<T>) + 'static) {
         if self.taken.replace(true) {
-            let origin = Core::expect_current().running.get();
-            self.waiting.borrow_mut().push_back(Contained::new(origin, Box::new(job)));
+            self.wait(Box::new(job));
         } else {
             job(&Turn(self).0.value);
         }
+    }
+
+    #[cold]
+    fn wait(&self, job: Job<T>) {
+        let (core, mut waiting) = (Core::expect_current(), self.waiting.borrow_mut());
+        let empty = || Waiting { jobs: VecDeque::new(), meter: Meter::new(&core.incoming.pool) };
+        let Waiting { jobs, meter } = waiting.get_or_insert_with(empty);
+        meter.add(bytes_of(&job));
+        jobs.push_back(Contained::new(core.running.get(), job));
+    }
+
+    fn next_job(&self) -> Option<Job<T>> {
+        let mut waiting = self.waiting.take()?;
+        let job = waiting.jobs.pop_front()?.into_inner();
+        waiting.meter.remove(bytes_of(&job));
+        self.waiting.replace(Some(waiting).filter(|waiting| !waiting.jobs.is_empty()));
+        Some(job)
     }
 
     /// Each waiting job is a task of its own, so that a quit or a slice's end can come between two.
@@ -56,9 +83,8 @@ impl<T: 'static> Exclusive<T> {
         let Some(core) = Core::current() else { return };
         core.work.borrow_mut().resume(Header::at(origin), move || {
             let turn = Turn(self);
-            let next = turn.0.waiting.borrow_mut().pop_front();
-            if let Some(job) = next {
-                job.into_inner()(&turn.0.value);
+            if let Some(job) = turn.0.next_job() {
+                job(&turn.0.value);
             }
         });
     }
@@ -70,9 +96,9 @@ struct Turn<T: 'static>(Rc<Exclusive<T>>);
 impl<T> Drop for Turn<T> {
     #[inline]
     fn drop(&mut self) {
-        match self.0.waiting.borrow().front() {
+        match &*self.0.waiting.borrow() {
             None => self.0.taken.set(false),
-            Some(next) => Rc::clone(&self.0).pass_turn(next.origin),
+            Some(waiting) => Rc::clone(&self.0).pass_turn(waiting.jobs[0].origin),
         }
     }
 }

@@ -261,6 +261,18 @@ fn messages_wait_in_order_for_a_callback_that_is_in_a_nested_run() {
 }
 
 #[test]
+fn a_message_that_waited_for_the_callback_goes_before_the_tasks_that_its_nesting_skipped() {
+    on_each_pump(|t| {
+        let handler = nesting(t, |_| run_here());
+        handler.send("modal").unwrap();
+        t.local.post_non_nestable_task(t.log.task("skipped")).unwrap();
+        handler.send("waited").unwrap();
+        t.settle();
+        t.log.expect(&["modal", "waited", "skipped"]);
+    });
+}
+
+#[test]
 fn a_message_that_waits_for_the_callback_can_still_be_removed() {
     on_each_pump(|t| {
         let handler = nesting(t, |handler| {

@@ -1,6 +1,8 @@
 //! An object that lives on another loop.
 
+use std::hint::black_box;
 use std::rc::Rc;
+use std::sync::{Arc, mpsc};
 
 use message_loop::{PostError, RunLoop, TaskError, TaskRunner, ThreadBound, WaitError};
 
@@ -198,5 +200,26 @@ fn its_tasks_have_their_callers_as_origins() {
         drop(value);
         assert_eq!(pending_lines(), [built, posted, called, built]);
         assert_eq!(call.wait_timeout(HOUR), Err(WaitError::OwnLoop));
+    });
+}
+
+#[test]
+fn calls_that_wait_for_the_value_count_against_the_backlog_until_they_run() {
+    with_small_backlog(|t| {
+        let (value, (report, accepted)) = (Arc::new(bind(&t.runner, t.log)), mpsc::channel());
+        for _ in 0..2 {
+            let (again, report) = (Arc::clone(&value), report.clone());
+            let post_one = move |_: &u32| {
+                run_here();
+                let cargo = [0_u8; 4096];
+                again.post(move |_| _ = black_box(cargo)).is_ok()
+            };
+            value
+                .post(move |_| report.send((0..1000).take_while(post_one).count()).unwrap())
+                .unwrap();
+            t.settle();
+            let accepted = accepted.try_recv().unwrap();
+            assert!((10..100).contains(&accepted), "{accepted} calls of 4 KiB in 64 KiB");
+        }
     });
 }
