@@ -11,6 +11,7 @@ use std::panic::Location;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use futures_io::{AsyncRead, AsyncWrite};
 use mio::event::Source;
@@ -50,8 +51,8 @@ pub struct Async<S: Source> {
     /// `None` only as it is given back.
     source: Option<S>,
     waiters: Rc<Waiters>,
-    /// A listener's last `accept` failed.
-    must_back_off: Cell<bool>,
+    /// Set if a listener's last `accept` failed.
+    back_off_until: Cell<Option<Instant>>,
 }
 
 impl<S: Source + 'static> Async<S> {
@@ -66,7 +67,7 @@ impl<S: Source + 'static> Async<S> {
 
     fn register(reactor: &Rc<Reactor>, source: S, origin: Origin) -> io::Result<Self> {
         let waiters = Waiters::new(Registration::new::<S>(reactor), origin);
-        let mut this = Self { source: None, waiters, must_back_off: Cell::new(false) };
+        let mut this = Self { source: None, waiters, back_off_until: Cell::new(None) };
         let (source, owner) = (this.source.insert(source), Rc::downgrade(&this.waiters));
         this.waiters.registration.register(source, Interest::ReadWrite.mask(), owner)?;
         Ok(this)

@@ -6,7 +6,7 @@ use std::net::{Shutdown, SocketAddr};
 use std::panic::Location;
 use std::time::Duration;
 
-use message_loop::sleep;
+use message_loop::{LocalRunner, sleep_until};
 use mio::event::Source;
 use mio::net::{TcpListener, TcpStream, UdpSocket};
 #[cfg(unix)]
@@ -24,9 +24,9 @@ impl<L: Source> Async<L> {
         accept: impl Fn(&L) -> io::Result<(S, A)>,
     ) -> io::Result<(Async<S>, A)> {
         let reactor = &self.waiters.registration.reactor;
-        if self.must_back_off.get() {
+        if let Some(deadline) = self.back_off_until.get() {
             reactor.ensure_open()?;
-            sleep(ACCEPT_BACK_OFF).await;
+            sleep_until(deadline).await;
         }
         let accepted = loop {
             match self.read_with(&accept).await {
@@ -38,7 +38,8 @@ impl<L: Source> Async<L> {
         let result = accepted.and_then(|(stream, peer)| {
             Ok((Async::register(reactor, stream, self.waiters.origin)?, peer))
         });
-        self.must_back_off.set(result.is_err());
+        let after_error = result.is_err().then(LocalRunner::current).flatten();
+        self.back_off_until.set(after_error.map(|runner| runner.now() + ACCEPT_BACK_OFF));
         result
     }
 }
@@ -47,8 +48,8 @@ impl Async<TcpListener> {
     /// Waits for a connection.
     ///
     /// # Errors
-    /// As when the process is out of descriptors. The listener stays usable, and the next call
-    /// first waits 50 ms, so a loop that logs the error and tries again does not spin.
+    /// As when the process is out of descriptors. The listener stays usable, and accepts
+    /// nothing for 50 ms, so a loop that logs the error and tries again does not spin.
     pub async fn accept(&self) -> io::Result<(Async<TcpStream>, SocketAddr)> {
         self.accept_with(TcpListener::accept).await
     }

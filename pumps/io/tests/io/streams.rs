@@ -137,3 +137,24 @@ fn hyper_gets_the_executor_and_the_timers_of_the_loop() {
     run_to(&calls, 1);
     assert!(start.elapsed() >= 5 * MS);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_pause_after_a_failed_accept_ends_even_if_accepts_are_dropped() {
+    use rustix::net::{AddressFamily, SocketType, bind, listen, socket};
+
+    let main = io_loop();
+    // A socket that is not listening yet gives one error, as running out of descriptors would.
+    let fd = socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    bind(&fd, &any_port()).unwrap();
+    let listener = std::net::TcpListener::from(fd);
+    listener.set_nonblocking(true).unwrap();
+    let listener = Async::new(main.pump(), TcpListener::from_std(listener)).unwrap();
+    block_on(listener.accept()).unwrap_err();
+
+    listen(listener.get_ref(), 8).unwrap();
+    let _client = std::net::TcpStream::connect(listener.get_ref().local_addr().unwrap()).unwrap();
+    let accepted =
+        (0..100).any(|_| block_on(message_loop::timeout(5 * MS, listener.accept())).is_ok());
+    assert!(accepted, "a client waited ten times the pause");
+}
