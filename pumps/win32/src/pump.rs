@@ -116,8 +116,21 @@ impl Win32Pump {
         self.timer.stop();
     }
 
+    fn driver(&self) -> &Driver {
+        &self.guest.get().expect("the loop attaches before it waits").driver
+    }
+
+    /// Windows dispatches sent messages inside the take, and they too may enter a modal loop.
+    fn take_message(&self, dispatched: &mut bool) -> Option<Message> {
+        if !sys::has_sent_message() {
+            return Message::take();
+        }
+        *dispatched = true;
+        self.driver().modal_callback(Location::caller(), Message::take)?
+    }
+
     fn dispatch(&self, message: &Message) {
-        let driver = &self.guest.get().expect("the loop attaches before it waits").driver;
+        let driver = self.driver();
         let observers = self.observers.snapshot();
         let mut is_handled = false;
         for entry in observers.iter().filter_map(Weak::upgrade) {
@@ -164,7 +177,7 @@ impl Wait for Win32Pump {
             sys::wait_for_message(timeout)?;
         }
         let (start, mut dispatched) = (Instant::now(), false);
-        while let Some(message) = Message::take() {
+        while let Some(message) = self.take_message(&mut dispatched) {
             if self.doorbell.address().is_wake(message.get()) {
                 self.answer_doorbell();
             } else if message.get().message == WM_QUIT {

@@ -17,8 +17,8 @@ use windows_sys::Win32::System::Threading::{
 use windows_sys::Win32::UI::WindowsAndMessaging::{
     CreateWindowExW, DefWindowProcW, DestroyWindow, DispatchMessageW, GWLP_WNDPROC, GetQueueStatus,
     HWND_MESSAGE, MSG, MWMO_INPUTAVAILABLE, MsgWaitForMultipleObjectsEx, PM_NOREMOVE, PM_REMOVE,
-    PeekMessageW, PostMessageW, PostQuitMessage, QS_ALLINPUT, QS_INPUT, QS_PAINT, QS_TIMER,
-    SetWindowLongPtrW, TranslateMessage, WM_QUIT, WM_USER,
+    PeekMessageW, PostMessageW, PostQuitMessage, QS_ALLINPUT, QS_INPUT, QS_PAINT, QS_SENDMESSAGE,
+    QS_TIMER, QUEUE_STATUS_FLAGS, SetWindowLongPtrW, TranslateMessage, WM_QUIT, WM_USER,
 };
 use windows_sys::w;
 
@@ -123,12 +123,20 @@ pub(crate) fn wait_for_message(timeout: Option<Duration>) -> io::Result<()> {
     if result == WAIT_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// Whether another thread has sent a message, which the next look at the queue will dispatch.
+pub(crate) fn has_sent_message() -> bool {
+    has_queued(QS_SENDMESSAGE)
+}
+
+fn has_queued(kinds: QUEUE_STATUS_FLAGS) -> bool {
+    // SAFETY: It takes no pointer.
+    unsafe { GetQueueStatus(kinds) >> 16 != 0 }
+}
+
 /// Whether the queue holds what Windows gives out only after all posted messages: input,
 /// painting, a timer or `WM_QUIT`.
 pub(crate) fn has_low_ranking_message() -> bool {
-    // SAFETY: It takes no pointer.
-    let kinds = unsafe { GetQueueStatus(QS_INPUT | QS_PAINT | QS_TIMER) } >> 16;
-    kinds != 0 || peek_quit_message(PM_NOREMOVE)
+    has_queued(QS_INPUT | QS_PAINT | QS_TIMER) || peek_quit_message(PM_NOREMOVE)
 }
 
 pub(crate) fn post_quit_message(exit_code: i32) {

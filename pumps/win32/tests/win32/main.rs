@@ -78,6 +78,16 @@ fn tasks_and_timers_run_behind_a_menu() {
 }
 
 #[test]
+fn tasks_and_timers_run_behind_a_menu_that_a_message_from_another_thread_opens() {
+    expect_work_behind(|| {
+        let handler: fn() = || work_behind(show_menu, end_menu);
+        let target = window() as usize;
+        let send = move || unsafe { SendNotifyMessageW(target as _, WM_APP, handler as usize, 0) };
+        assert_ne!(thread::spawn(send).join().unwrap(), 0);
+    });
+}
+
+#[test]
 fn tasks_and_timers_run_during_a_window_drag() {
     let start = || {
         post_message(|| {
