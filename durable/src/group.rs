@@ -30,7 +30,7 @@ impl Group {
     }
 
     /// Takes up to `max` messages, each from a different queue. It answers as soon as it has any,
-    /// or with none once `wait` has passed.
+    /// or with none once `wait` has passed and it has looked through the backlog.
     pub fn pull(&self, max: usize, wait: Duration) -> Pending<Vec<Delivery>> {
         self.claim(max, wait).map(|claims| claims.into_iter().map(Delivery::new).collect())
     }
@@ -56,7 +56,7 @@ impl Group {
     }
 
     /// Moves a dead letter to the back of its queue, with a new offset and fresh attempts. Only
-    /// this group sees it again.
+    /// this group sees it again, and it is no longer urgent.
     pub fn replay_dead_letter(&self, number: u64) -> Pending<()> {
         self.engine.clone().remove_dead_letter(number, true)
     }

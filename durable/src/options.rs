@@ -229,7 +229,7 @@ impl GroupOptions {
     }
 
     /// Acknowledges each message before handing it over. None is ever repeated, and one whose
-    /// handler fails or dies is gone.
+    /// handler fails or dies is gone. So is one that a pull has taken just as it is abandoned.
     pub fn at_most_once(self) -> Self {
         Self { at_most_once: true, ..self }
     }

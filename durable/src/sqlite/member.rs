@@ -7,10 +7,10 @@ use super::log::{Log, message_in};
 use super::queues::Queues;
 use super::renewals::{Hold, Renewals};
 use super::tx::{Tx, clamped};
-use super::worker::{Jobs, Step};
+use super::worker::{Jobs, Kind, Step};
 use crate::engine::{Claimed, GroupEngine, LEASE_RAN_OUT, Lease, Outcome, short_reason};
 use crate::error::{Error, ErrorKind, Result};
-use crate::message::DeadLetter;
+use crate::message::{DeadLetter, Message};
 use crate::options::GroupOptions;
 use crate::pending::Pending;
 
@@ -41,6 +41,7 @@ impl Member {
         tx: &Tx,
         renewals: &mut Renewals,
         max: i64,
+        stride: i64,
         deadline: Instant,
     ) -> Result<Step<Vec<Claimed>>> {
         let group = self.queues.group;
@@ -50,7 +51,8 @@ impl Member {
         tx.execute(wake, (group, tx.now))?;
 
         let before = self.queues.dispatched(tx)?;
-        let dispatched = log.last_offset.min(before + self.to_dispatch(tx, &log, before, max)?);
+        let dispatched =
+            log.last_offset.min(before + self.to_dispatch(tx, &log, before, max, stride)?);
         if dispatched > before {
             self.queues.dispatch(tx, before, dispatched)?;
         }
@@ -82,7 +84,14 @@ impl Member {
     }
 
     /// How much more of the log a pull for `max` messages should dispatch.
-    fn to_dispatch(&self, tx: &Tx, log: &Log, dispatched: i64, max: i64) -> Result<i64> {
+    fn to_dispatch(
+        &self,
+        tx: &Tx,
+        log: &Log,
+        dispatched: i64,
+        max: i64,
+        stride: i64,
+    ) -> Result<i64> {
         if dispatched < log.last_urgent_offset {
             return Ok(MAX_DISPATCH);
         }
@@ -94,7 +103,7 @@ impl Member {
         let is_pointless = dispatched == log.last_offset
             || has_nth_head(available, max)?
             || has_nth_head(any, self.queue_count.into())?;
-        Ok(if is_pointless { 0 } else { max.clamp(MIN_DISPATCH, MAX_DISPATCH) })
+        Ok(if is_pointless { 0 } else { stride })
     }
 
     /// How long a pull that found nothing may sleep.
@@ -124,7 +133,7 @@ impl Member {
             (attempt, tx.due_in(lease)?, token, group, queue),
         )?;
         let hold = Arc::new(Hold { group, queue, token, lease });
-        renewals.add(&hold);
+        renewals.add(tx, &hold);
         Ok(Claimed { record, attempt, lease: Some(Box::new((self.clone(), hold))) })
     }
 
@@ -178,15 +187,22 @@ impl Lease for (Arc<Member>, Arc<Hold>) {
     fn settle(self: Box<Self>, outcome: Outcome) -> Pending<()> {
         let (member, hold) = *self;
         let (jobs, topic) = (member.jobs.clone(), member.queues.topic);
-        jobs.run(Some(topic), move |tx| member.settle(tx, &hold, outcome))
+        let kind = if matches!(outcome, Outcome::Release) { Kind::Release } else { Kind::Ordinary };
+        jobs.run_as(kind, Some(topic), move |tx| member.settle(tx, &hold, outcome))
     }
 }
 
 impl GroupEngine for Member {
     fn pull(self: Arc<Self>, max: usize, wait: Duration) -> Pending<Vec<Claimed>> {
         let (member, deadline) = (self.clone(), Instant::now() + wait);
-        self.jobs.run_in_steps(Some(self.queues.topic), move |tx, renewals| {
-            member.try_pull(tx, renewals, clamped(max), deadline)
+        let mut stride = clamped(max).clamp(MIN_DISPATCH, MAX_DISPATCH);
+        self.jobs.run_in_steps(Kind::Pull, Some(self.queues.topic), move |tx, renewals| {
+            let step = member.try_pull(tx, renewals, clamped(max), stride, deadline)?;
+            if matches!(step, Step::Continue) {
+                // It is passing the backlog of busy queues, and each step costs a sync.
+                stride = MAX_DISPATCH;
+            }
+            Ok(step)
         })
     }
 
@@ -231,7 +247,7 @@ impl GroupEngine for Member {
             if replay {
                 let log = Log::of(tx, topic)?;
                 log.access.check_write()?;
-                log.append(tx, &message, queue, Some(group))?;
+                log.append(tx, &Message { urgent: false, ..message }, queue, Some(group))?;
             }
             tx.execute("DELETE FROM ml_dead_letters WHERE grp = ? AND number = ?", letter).map(drop)
         })

@@ -19,7 +19,7 @@ use self::log::Log;
 use self::member::Member;
 use self::queues::Queues;
 use self::tx::{Tx, clamped, millis};
-use self::worker::{Jobs, Worker};
+use self::worker::{Jobs, Kind, Worker};
 use crate::engine::{GroupEngine, Room, Sql, StoreEngine, TopicEngine, spawn_store};
 use crate::error::{ErrorKind, Result, ensure};
 use crate::message::{Message, Receipt, Record};
@@ -120,7 +120,7 @@ impl TopicEngine for SqliteTopic {
 
     fn trim(&self) -> Pending<()> {
         let topic = self.id;
-        self.jobs.run_in_steps(Some(topic), move |tx, _| retention::trim(tx, topic))
+        self.jobs.run_in_steps(Kind::Ordinary, Some(topic), move |tx, _| retention::trim(tx, topic))
     }
 
     fn group(&self, name: &str, mut options: GroupOptions) -> Pending<Arc<dyn GroupEngine>> {

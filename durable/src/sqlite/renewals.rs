@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::tx::Tx;
+use super::tx::{Tx, millis};
 use crate::error::Result;
 
 /// Identifies a lease on the head of a queue. It is renewed until its last `Arc` is dropped.
@@ -18,6 +18,8 @@ pub(super) struct Hold {
 pub(super) struct Renewals {
     holds: Vec<Weak<Hold>>,
     next: Option<Instant>,
+    /// The same on the wall clock, by which leases run out. It gets ahead in a suspend.
+    next_by_wall: Option<i64>,
 }
 
 impl Renewals {
@@ -25,21 +27,27 @@ impl Renewals {
         self.next
     }
 
-    pub fn add(&mut self, hold: &Arc<Hold>) {
+    pub fn add(&mut self, tx: &Tx, hold: &Arc<Hold>) {
         if self.holds.len() == self.holds.capacity() {
             self.holds.retain(|hold| hold.strong_count() > 0);
             self.holds.reserve(self.holds.len());
         }
         self.holds.push(Arc::downgrade(hold));
-        let due = Instant::now() + hold.lease / 3;
-        self.next = Some(self.next.map_or(due, |next| next.min(due)));
+        let period = hold.lease / 3;
+        self.next = self.next.into_iter().chain([Instant::now() + period]).min();
+        self.next_by_wall = self.next_by_wall.into_iter().chain([tx.now + millis(period)]).min();
+    }
+
+    fn is_due(&self, tx: &Tx) -> bool {
+        self.next.is_some_and(|next| next <= Instant::now())
+            || self.next_by_wall.is_some_and(|next| next <= tx.now)
     }
 
     pub fn renew_if_due(&mut self, tx: &Tx) -> Result<()> {
-        if self.next.is_none_or(|next| next > Instant::now()) {
+        if !self.is_due(tx) {
             return Ok(());
         }
-        for hold in self.reschedule() {
+        for hold in self.reschedule(tx) {
             tx.execute(
                 "UPDATE ml_heads SET due = ? WHERE grp = ? AND queue = ? AND token = ?",
                 (tx.due_in(hold.lease)?, hold.group, hold.queue, hold.token),
@@ -49,17 +57,17 @@ impl Renewals {
     }
 
     /// Skips a renewal that is due, so that a store that keeps failing does not spin.
-    pub fn postpone(&mut self) {
-        if self.next.is_some_and(|next| next <= Instant::now()) {
-            self.reschedule();
+    pub fn postpone(&mut self, tx: &Tx) {
+        if self.is_due(tx) {
+            self.reschedule(tx);
         }
     }
 
     /// Forgets the holds that have ended, and returns the others.
-    fn reschedule(&mut self) -> Vec<Arc<Hold>> {
+    fn reschedule(&mut self, tx: &Tx) -> Vec<Arc<Hold>> {
         let live: Vec<_> = self.holds.drain(..).filter_map(|hold| hold.upgrade()).collect();
-        self.next = None;
-        live.iter().for_each(|hold| self.add(hold));
+        (self.next, self.next_by_wall) = (None, None);
+        live.iter().for_each(|hold| self.add(tx, hold));
         live
     }
 }

@@ -41,6 +41,9 @@ impl Tx {
             }
         };
         db.authorizer(Some(guard)).map_err(sql_error)?;
+        // If a user's statement rolls the transaction back, their later ones must not commit alone.
+        let vetoes = runs_users_sql.clone();
+        db.commit_hook(Some(move || vetoes.load(Ordering::Relaxed))).map_err(sql_error)?;
         Ok(Self { db, now: 0, runs_users_sql })
     }
 

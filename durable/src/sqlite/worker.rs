@@ -23,10 +23,20 @@ pub(super) enum Step<T> {
     Sleep(Instant),
 }
 
+/// What becomes of a job that nobody waits for, or that comes after the close.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Ordinary,
+    /// It is dropped once nobody wants its answer.
+    Pull,
+    /// It runs even just after the close, as the last pull's answer may have found no taker.
+    Release,
+}
+
 trait Job: Send {
+    fn kind(&self) -> Kind;
     /// The topic that the job may change, or is waiting for.
     fn topic(&self) -> Option<i64>;
-    /// Whether it is asleep, and nobody wants its answer any more.
     fn is_abandoned(&self) -> bool;
     /// Takes a step, and returns when to take another. An error ends the whole transaction.
     fn run(&mut self, tx: &Tx, renewals: &mut Renewals) -> Result<Option<Instant>>;
@@ -37,24 +47,26 @@ trait Job: Send {
 struct Work<T, F> {
     topic: Option<i64>,
     step: F,
-    is_asleep: bool,
+    kind: Kind,
     result: Option<Result<T>>,
     reply: Reply<T>,
 }
 
 impl<T: Send, F: FnMut(&Tx, &mut Renewals) -> Result<Step<T>> + Send> Job for Work<T, F> {
+    fn kind(&self) -> Kind {
+        self.kind
+    }
+
     fn topic(&self) -> Option<i64> {
         self.topic
     }
 
     fn is_abandoned(&self) -> bool {
-        self.is_asleep && self.reply.is_canceled()
+        self.kind == Kind::Pull && self.reply.is_canceled()
     }
 
     fn run(&mut self, tx: &Tx, renewals: &mut Renewals) -> Result<Option<Instant>> {
-        let step = (self.step)(tx, renewals);
-        self.is_asleep = matches!(step, Ok(Step::Sleep(_)));
-        self.result = Some(match step {
+        self.result = Some(match (self.step)(tx, renewals) {
             Ok(Step::Continue) => return Ok(Some(Instant::now())),
             Ok(Step::Sleep(until)) => return Ok(Some(until)),
             Ok(Step::Done(value)) => Ok(value),
@@ -100,8 +112,17 @@ impl Jobs {
         topic: Option<i64>,
         work: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
+        self.run_as(Kind::Ordinary, topic, work)
+    }
+
+    pub fn run_as<T: Send + 'static>(
+        &self,
+        kind: Kind,
+        topic: Option<i64>,
+        work: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
         let mut work = Some(work);
-        self.run_in_steps(topic, move |tx, _| {
+        self.run_in_steps(kind, topic, move |tx, _| {
             work.take().expect("a job that is done never runs again")(tx).map(Step::Done)
         })
     }
@@ -109,11 +130,12 @@ impl Jobs {
     /// Runs `step` in one transaction after another, until it is done.
     pub fn run_in_steps<T: Send + 'static>(
         &self,
+        kind: Kind,
         topic: Option<i64>,
         step: impl FnMut(&Tx, &mut Renewals) -> Result<Step<T>> + Send + 'static,
     ) -> Pending<T> {
         let (reply, pending) = Pending::channel();
-        let work = Work { topic, step, is_asleep: false, result: None, reply };
+        let work = Work { topic, step, kind, result: None, reply };
         let _ = self.0.send(Command::Run(Box::new(work)));
         pending
     }
@@ -157,7 +179,7 @@ impl Worker {
                     Command::Run(job) => batch.push((job, None)),
                     Command::Close(reply) => {
                         self.transact(batch);
-                        drop(self);
+                        self.close(&inbox);
                         let _ = reply.send(Ok(()));
                         return;
                     }
@@ -167,8 +189,22 @@ impl Worker {
         }
     }
 
+    fn close(mut self, inbox: &Receiver<Command>) {
+        self.unfinished.clear();
+        let release = |command| match command {
+            Command::Run(job) if job.kind() == Kind::Release => Some((job, None)),
+            _ => None,
+        };
+        let releases: Vec<_> = inbox.try_iter().take(inbox.len()).filter_map(release).collect();
+        if !releases.is_empty() {
+            self.transact(releases);
+        }
+    }
+
     fn transact(&mut self, mut batch: Vec<Scheduled>) {
-        self.unfinished.retain(|(job, _)| !job.is_abandoned());
+        for jobs in [&mut batch, &mut self.unfinished] {
+            jobs.retain(|(job, _)| !job.is_abandoned());
+        }
         let committed = match self.damage.clone() {
             Some(damage) => Err(damage),
             None => self.run_and_commit(&mut batch),
@@ -176,7 +212,7 @@ impl Worker {
         if let Err(error) = &committed {
             // This fails only where SQLite has rolled back by itself.
             let _ = self.tx.execute("ROLLBACK", []);
-            self.renewals.postpone();
+            self.renewals.postpone(&self.tx);
             batch.append(&mut self.unfinished);
             if error.kind() == ErrorKind::Damaged {
                 let _ = keep_log_apart(&self.tx.db, true);

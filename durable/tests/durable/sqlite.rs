@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use crate::support::*;
 
@@ -195,4 +197,108 @@ fn sends_never_block_and_are_refused_past_the_limit() {
 fn replicas_are_refused() {
     let topic = Store::in_memory().ok().topic_with("t", TopicOptions::new().replicas(3));
     assert_eq!(topic.refused(), ErrorKind::Unsupported);
+}
+
+/// A job that keeps the store's thread until it is dropped.
+struct Gate {
+    reached: mpsc::Receiver<()>,
+    _open: mpsc::Sender<()>,
+}
+
+impl Gate {
+    fn queue(store: &Store) -> Self {
+        let ((reach, reached), (_open, opened)) = (mpsc::channel(), mpsc::channel());
+        drop(store.sql(move |_| {
+            reach.send(())?;
+            opened.recv().unwrap_err();
+            Ok(())
+        }));
+        Self { reached, _open }
+    }
+
+    /// Once it is reached, the jobs that follow will share a transaction.
+    fn reached(self) -> Self {
+        self.reached.recv_timeout(PATIENCE).unwrap();
+        self
+    }
+}
+
+/// As when a consumer stops and its store is closed.
+#[test]
+fn a_pull_that_is_abandoned_as_it_commits_gives_its_message_back_even_to_a_closing_store() {
+    let place = Place::sqlite();
+    let store = place.open();
+    let topic = store.topic("topic").ok();
+    send(&topic, "a");
+    let (group, before) = (topic.group("g").ok(), Gate::queue(&store).reached());
+    let (pull, after) = (group.pull(1, PATIENCE), Gate::queue(&store));
+    drop(before);
+    let after = after.reached();
+    drop(pull);
+    let closed = store.close();
+    drop(after);
+    closed.ok();
+    assert_eq!(next(&place.topic(1).group("g").ok()).attempt(), 1);
+}
+
+#[test]
+fn a_pull_that_is_abandoned_before_it_runs_takes_nothing_under_at_most_once() {
+    let store = Store::in_memory().ok();
+    let topic = store.topic("topic").ok();
+    send(&topic, "a");
+    let group = topic.group_with("g", GroupOptions::new().at_most_once()).ok();
+    let gate = Gate::queue(&store).reached();
+    drop(group.pull(1, PATIENCE));
+    drop(gate);
+    assert_eq!(drain(&group), "a");
+}
+
+#[test]
+fn a_store_does_not_take_over_its_own_lease_when_the_wall_clock_has_run_ahead() {
+    let store = Store::in_memory().ok();
+    let topic = store.topic("topic").ok();
+    send(&topic, "a");
+    let lease = Duration::from_millis(100);
+    let group = topic.group_with("g", GroupOptions::new().lease(lease)).ok();
+    let gate = Gate::queue(&store).reached();
+    // A transaction reads that clock once, as it begins.
+    drop(store.sql(move |_| {
+        thread::sleep(2 * lease);
+        Ok(())
+    }));
+    let pull = group.pull(1, NOW);
+    drop(gate);
+    let held = pull.ok().pop().unwrap();
+    assert!(group.pull(1, NOW).ok().is_empty());
+    held.ack().ok();
+}
+
+#[test]
+fn no_write_commits_without_its_acknowledgement_after_a_rollback() {
+    let store = Store::in_memory().ok();
+    let tables = "CREATE TABLE seen (n UNIQUE ON CONFLICT ROLLBACK); INSERT INTO seen VALUES (1);
+                  CREATE TABLE mine (n)";
+    store.sql(move |db| Ok(db.execute_batch(tables)?)).ok();
+    let topic = store.topic("topic").ok();
+    send(&topic, "a");
+    let mut delivery = next(&topic.group("g").ok());
+    delivery.write_with_ack(|db| {
+        let _already_there = db.execute("INSERT INTO seen VALUES (1)", []);
+        Ok(db.execute_batch("INSERT INTO mine VALUES (1)")?)
+    });
+    assert_eq!(delivery.ack().refused(), ErrorKind::Engine);
+    let count = "SELECT count(*) FROM mine";
+    let rows: i64 = store.sql(move |db| Ok(db.query_row(count, [], |row| row.get(0))?)).ok();
+    assert_eq!(rows, 0);
+}
+
+#[test]
+fn a_replayed_urgent_letter_goes_to_the_back() {
+    let topic = Store::in_memory().ok().topic("topic").ok();
+    let group = topic.group_with("g", GroupOptions::new().attempts(1)).ok();
+    send_all(&topic, [Message::new("dead").urgent()]);
+    next(&group).fail("no").ok();
+    send(&topic, "a b");
+    group.replay_dead_letter(group.dead_letters(0, 1).ok()[0].number).ok();
+    assert_eq!(drain(&group), "a b dead");
 }
