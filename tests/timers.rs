@@ -126,6 +126,18 @@ fn a_stop_restart_or_drop_takes_back_a_tick_that_is_already_due() {
 }
 
 #[test]
+fn an_observer_may_put_off_the_tick_that_is_about_to_run() {
+    on_each_pump(|t| {
+        let timer = Rc::new(stamping(t, "tick"));
+        timer.start(ms(10));
+        let restarted = Rc::clone(&timer);
+        before_next_task(move || restarted.start(ms(50)));
+        t.pass(100);
+        t.log.expect(&["tick at 60"]);
+    });
+}
+
+#[test]
 fn stopping_keeps_the_callback_and_dropping_drops_it() {
     on_each_pump(|t| {
         let probe = t.log.probe("callback");
@@ -408,6 +420,21 @@ fn a_precise_tick_keeps_its_place_among_deadlines_when_the_loop_is_late() {
         run_here();
         t.log.expect(&["earlier", "tick", "later"]);
         assert_eq!(pending_lines(), []);
+    };
+    on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
+}
+
+#[test]
+fn a_precise_timer_that_an_observer_drops_lets_the_loop_rest() {
+    let test = |t: &Rig| {
+        // The next task is the tick itself if this thread is held up.
+        for _ in 0..20 {
+            let timer = t.local.timer(|_| {}).precise();
+            timer.start(ms(1) / 5);
+            before_next_task(owning(timer));
+            run_here();
+            assert_eq!(pending_lines(), []);
+        }
     };
     on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
 }

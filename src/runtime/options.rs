@@ -38,7 +38,8 @@ impl LoopOptions {
     /// [`PostError::Full`](crate::PostError::Full). The default is 1 GiB.
     ///
     /// A task counts 24 bytes (88 if delayed or cancelable) plus its captures, but not the heap
-    /// memory that those own. The count moves in steps of 32 KiB.
+    /// memory that those own. A future or a `call` counts until it starts, and its captures only if
+    /// they exceed 128 bytes. The count moves in steps of 32 KiB.
     pub fn backlog_limit(mut self, bytes: usize) -> Self {
         self.backlog_limit = bytes;
         self

@@ -99,9 +99,13 @@ impl Core {
         let closure = work.take_closure(next);
         drop(work);
         if let Some(closure) = closure {
+            self.starting.borrow_mut().push((next.origin, closure));
             self.observe(next.origin, || {
                 self.note_gap();
-                closure.consume(Fate::Run);
+                let starting = self.starting.borrow_mut().pop();
+                if let Some((_, closure)) = starting {
+                    closure.consume(Fate::Run);
+                }
             });
             self.note_gap();
         }

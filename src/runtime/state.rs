@@ -16,7 +16,7 @@ use crate::diagnostics::Monitor;
 use crate::pump::{Driver, Pump};
 use crate::queue::{IncomingQueue, NO_LIMIT, Shutdown, WorkQueue};
 use crate::sync::{self, AtomicU64};
-use crate::task::{Fate, Header, Origin};
+use crate::task::{Closure, Fate, Header, Local, Origin};
 use crate::time::Clock;
 use crate::{PostError, TaskPanic};
 
@@ -34,6 +34,8 @@ pub(crate) struct Core {
     pub(crate) observers: Observers,
     /// The origin of the innermost task on the stack.
     pub(crate) running: Cell<Origin>,
+    /// Tasks that have left the queue and wait for their observers, which may destroy the loop.
+    pub(super) starting: RefCell<Vec<(Origin, Closure<Local>)>>,
     pub(super) level: Cell<Level>,
     /// The pump asked for work where none could run, so it must be woken when some can.
     pub(super) owes_wake: Cell<bool>,
@@ -75,6 +77,7 @@ impl Core {
             values: Values::new(),
             observers: Observers::default(),
             running: Cell::new(Location::caller()),
+            starting: RefCell::default(),
             level: Cell::new(Level::OUTERMOST),
             owes_wake: Cell::new(false),
             was_busy: Cell::new(false),
@@ -174,7 +177,7 @@ impl Core {
         self.incoming.close(Shutdown::DropAccepted);
         self.drain();
         let delayed = self.work.borrow_mut().take_delayed();
-        for (origin, closure) in delayed {
+        for (origin, closure) in self.starting.take().into_iter().chain(delayed) {
             self.catch(origin, || drop(closure));
         }
         for value in self.values.take_all() {

@@ -1,13 +1,16 @@
 //! Values that a loop owns for others. They need not be `Send`: only their keys cross threads.
 
 use std::any::{Any, TypeId};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::rc::Rc;
 
 /// At most one value of each type, made on first use.
-pub(crate) struct Values(RefCell<Option<ByType>>);
+pub(crate) struct Values {
+    by_type: RefCell<Option<ByType>>,
+    dropped_first: Cell<Option<TypeId>>,
+}
 
 type ByType = HashMap<TypeId, Rc<dyn Any>, BuildHasherDefault<AsItIs>>;
 
@@ -29,19 +32,19 @@ impl Hasher for AsItIs {
 
 impl Values {
     pub(super) fn new() -> Self {
-        Self(RefCell::new(Some(HashMap::default())))
+        Self { by_type: RefCell::new(Some(HashMap::default())), dropped_first: Cell::new(None) }
     }
 
     /// `None` once the loop has dropped its values.
     #[inline]
     pub(crate) fn get<T: Any + Default>(&self) -> Option<Rc<T>> {
-        let found = self.0.borrow().as_ref()?.get(&TypeId::of::<T>()).cloned();
+        let found = self.by_type.borrow().as_ref()?.get(&TypeId::of::<T>()).cloned();
         found.unwrap_or_else(|| self.add(Rc::new(T::default()))).downcast().ok()
     }
 
     #[cold]
     fn add(&self, value: Rc<dyn Any>) -> Rc<dyn Any> {
-        self.0
+        self.by_type
             .borrow_mut()
             .iter_mut()
             .for_each(|values| _ = values.insert((*value).type_id(), Rc::clone(&value)));
@@ -50,10 +53,17 @@ impl Values {
 
     #[inline]
     pub(crate) fn are_dropped(&self) -> bool {
-        self.0.borrow().is_none()
+        self.by_type.borrow().is_none()
+    }
+
+    /// The others go in no order.
+    pub(crate) fn drop_first<T: Any>(&self) {
+        self.dropped_first.set(Some(TypeId::of::<T>()));
     }
 
     pub(super) fn take_all(&self) -> impl Iterator<Item = Rc<dyn Any>> + use<> {
-        self.0.take().into_iter().flat_map(HashMap::into_values)
+        let mut values = self.by_type.take().unwrap_or_default();
+        let first = self.dropped_first.get().and_then(|id| values.remove(&id));
+        first.into_iter().chain(values.into_values())
     }
 }

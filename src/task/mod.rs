@@ -8,5 +8,5 @@ mod records;
 pub(crate) use closure::{Closure, Fate, Holds, Local, Sendable};
 pub use header::Priority;
 pub(crate) use header::{Epoch, Flag, Header, Origin};
-pub(crate) use pool::{Meter, Pool};
+pub(crate) use pool::{Charge, Meter, Pool};
 pub(crate) use records::{TaskQueue, Ticket};

@@ -74,22 +74,40 @@ impl Pool {
     }
 }
 
+/// Counts one piece of waiting work toward the backlog, until it is dropped.
+pub(crate) struct Charge {
+    pool: Arc<Pool>,
+    bytes: usize,
+}
+
+impl Charge {
+    pub(crate) fn new(pool: &Arc<Pool>, bytes: usize) -> Self {
+        pool.charge(bytes);
+        Self { pool: Arc::clone(pool), bytes }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.pool.refund(self.bytes);
+    }
+}
+
 /// Counts waiting work that lives outside the buffers toward the backlog, a buffer's worth at a time.
 pub(crate) struct Meter {
-    pool: Arc<Pool>,
     used: usize,
-    charged: usize,
+    charged: Charge,
 }
 
 impl Meter {
     pub(crate) fn new(pool: &Arc<Pool>) -> Self {
-        Self { pool: Arc::clone(pool), used: 0, charged: 0 }
+        Self { used: 0, charged: Charge::new(pool, 0) }
     }
 
     #[inline]
     pub(crate) fn add(&mut self, bytes: usize) {
         self.used += bytes;
-        if self.used >= self.charged + BUFFER_BYTES {
+        if self.used >= self.charged.bytes + BUFFER_BYTES {
             self.publish(self.used);
         }
     }
@@ -97,21 +115,16 @@ impl Meter {
     #[inline]
     pub(crate) fn remove(&mut self, bytes: usize) {
         self.used -= bytes;
-        if self.used < self.charged {
+        if self.used < self.charged.bytes {
             self.publish(self.used.saturating_sub(BUFFER_BYTES / 2));
         }
     }
 
     #[cold]
     fn publish(&mut self, charge: usize) {
-        self.pool.charge(charge.wrapping_sub(self.charged));
-        self.charged = charge;
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        self.pool.refund(self.charged);
+        let Charge { pool, bytes } = &mut self.charged;
+        pool.charge(charge.wrapping_sub(*bytes));
+        *bytes = charge;
     }
 }
 

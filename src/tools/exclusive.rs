@@ -3,20 +3,23 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::store::{Contained, Store};
+use crate::queue::IncomingQueue;
 use crate::runtime::Core;
 use crate::table::Key;
-use crate::task::{Header, Meter, Origin};
+use crate::task::{Header, Meter};
 
 type Job<T> = Box<dyn FnOnce(&RefCell<T>)>;
 
 pub(super) struct Exclusive<T> {
+    /// Dropped before the value, as tasks are.
+    waiting: RefCell<Option<Waiting<T>>>,
     /// Borrowed only inside a turn.
     pub(super) value: RefCell<T>,
     /// A turn is on the stack, or the next one is at the front of the queue.
     taken: Cell<bool>,
-    waiting: RefCell<Option<Waiting<T>>>,
 }
 
 /// Exists only while it has jobs.
@@ -24,6 +27,7 @@ struct Waiting<T> {
     jobs: VecDeque<Contained<Job<T>>>,
     /// They have left the loop's queue, but are still a part of its backlog.
     meter: Meter,
+    home: Arc<IncomingQueue>,
 }
 
 fn bytes_of<T>(job: &Job<T>) -> usize {
@@ -63,8 +67,12 @@ impl<T: 'static> Exclusive<T> {
     #[cold]
     fn wait(&self, job: Job<T>) {
         let (core, mut waiting) = (Core::expect_current(), self.waiting.borrow_mut());
-        let empty = || Waiting { jobs: VecDeque::new(), meter: Meter::new(&core.incoming.pool) };
-        let Waiting { jobs, meter } = waiting.get_or_insert_with(empty);
+        let empty = || Waiting {
+            jobs: VecDeque::new(),
+            meter: Meter::new(&core.incoming.pool),
+            home: Arc::clone(&core.incoming),
+        };
+        let Waiting { jobs, meter, .. } = waiting.get_or_insert_with(empty);
         meter.add(bytes_of(&job));
         jobs.push_back(Contained::new(core.running.get(), job));
     }
@@ -79,9 +87,9 @@ impl<T: 'static> Exclusive<T> {
 
     /// Each waiting job is a task of its own, so that a quit or a slice's end can come between two.
     #[cold]
-    fn pass_turn(self: Rc<Self>, origin: Origin) {
-        let Some(core) = Core::current() else { return };
-        core.work.borrow_mut().resume(Header::at(origin), move || {
+    fn pass_turn(self: Rc<Self>, waiting: &Waiting<T>) {
+        let Some(core) = Core::owning(&waiting.home) else { return };
+        core.work.borrow_mut().resume(Header::at(waiting.jobs[0].origin), move || {
             let turn = Turn(self);
             if let Some(job) = turn.0.next_job() {
                 job(&turn.0.value);
@@ -98,7 +106,7 @@ impl<T> Drop for Turn<T> {
     fn drop(&mut self) {
         match &*self.0.waiting.borrow() {
             None => self.0.taken.set(false),
-            Some(waiting) => Rc::clone(&self.0).pass_turn(waiting.jobs[0].origin),
+            Some(waiting) => Rc::clone(&self.0).pass_turn(waiting),
         }
     }
 }

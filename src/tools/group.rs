@@ -48,7 +48,7 @@ impl Member {
         match self {
             Self::Task(handle) => handle.is_pending(),
             Self::LocalTask(handle) => handle.is_pending(),
-            Self::Reply(handle) => handle.is_pending(),
+            Self::Reply(handle) => handle.has_anything_to_cancel(),
         }
     }
 }

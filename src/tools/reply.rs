@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::rc::Rc;
 
 use super::TaskError;
-use super::store::Store;
+use super::store::{Contained, Store};
 use crate::runner::When;
 use crate::runtime::Core;
 use crate::table::Key;
@@ -209,14 +210,20 @@ impl ReplyHandle {
     /// Drops the reply uncalled, and the task too unless it has started.
     ///
     /// Returns true if this call is why the reply will never run.
+    #[track_caller]
     pub fn cancel(&self) -> bool {
-        // Taken first, in case the reply's destructor panics.
-        let _task = self.task.take();
+        // Taken first, and dropped safely, in case the reply's destructor panics.
+        let _task = Contained::new(Location::caller(), self.task.take());
         (self.look_up)(&self.home.core, self.key, true)
     }
 
     /// Whether the reply is still to come.
     pub fn is_pending(&self) -> bool {
         (self.look_up)(&self.home.core, self.key, false)
+    }
+
+    /// The task outlives the reply if the reply's loop goes first.
+    pub(super) fn has_anything_to_cancel(&self) -> bool {
+        self.is_pending() || self.task.is_pending()
     }
 }

@@ -56,15 +56,19 @@ impl<T> Drop for Contained<T> {
     }
 }
 
+thread_local! {
+    /// It goes on from one loop to the next, so that a key finds nothing in a later one.
+    static GENERATION: Cell<u64> = const { Cell::new(0) };
+}
+
 /// A loop's values of one type. The loop drops those that are left when it is destroyed.
 pub(super) struct Store<T> {
     table: RefCell<Table<Contained<T>>>,
-    generation: Cell<u64>,
 }
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { table: RefCell::default(), generation: Cell::new(0) }
+        Self { table: RefCell::default() }
     }
 }
 
@@ -83,7 +87,7 @@ impl<T: 'static> Store<T> {
 
     #[inline]
     pub(super) fn insert(&self, origin: Origin, value: T) -> Key {
-        let generation = self.generation.replace(self.generation.get() + 1);
+        let generation = GENERATION.replace(GENERATION.get() + 1);
         self.table.borrow_mut().insert(generation, Contained::new(origin, value))
     }
 

@@ -57,6 +57,8 @@ struct State {
     tick: Cell<Option<Key>>,
     /// The task that keeps the loop awake before a precise tick.
     vigil: Cell<Option<Key>>,
+    /// Counts stops and restarts. One from an observer comes too late to cancel the next task.
+    round: Cell<u64>,
     in_callback: Cell<bool>,
 }
 
@@ -75,6 +77,7 @@ impl LocalRunner {
             period: Cell::new(None),
             tick: Cell::new(None),
             vigil: Cell::new(None),
+            round: Cell::new(0),
             in_callback: Cell::new(false),
         };
         Timer { state: Rc::new(state), is_owner: true }
@@ -97,6 +100,7 @@ impl Timer {
     /// Makes ticks late by microseconds instead of tens of them, from the next start.
     ///
     /// The loop stays awake for the last 200 µs before each tick, and runs other tasks meanwhile.
+    /// It is not idle then, so with a period that short it never is.
     pub fn precise(self) -> Self {
         let core = &self.state.runner.core;
         if !core.incoming.clock.is_mock() && !self.state.precise.replace(true) {
@@ -163,8 +167,8 @@ impl State {
 
     #[inline]
     fn arm(self: &Rc<Self>, deadline: Time) {
-        let (this, header) = (Rc::clone(self), self.header.get());
-        self.tick.set(self.runner.submit_in_slot(header, Some(deadline), || this.tick()).ok());
+        let header = self.header.get();
+        self.tick.set(self.post(header, Some(deadline), Self::tick));
         if self.precise.get() {
             self.keep_vigil(
                 header.with_priority(Priority::Idle),
@@ -176,13 +180,28 @@ impl State {
     /// Reposts an idle task until the tick cancels it. The loop looks at the clock before each idle
     /// task, and the tick waits for its true deadline, which keeps its place in the order.
     fn keep_vigil(self: &Rc<Self>, header: Header, from: Option<Time>) {
-        let this = Rc::clone(self);
-        let go_on = move || this.keep_vigil(header, None);
-        self.vigil.set(self.runner.submit_in_slot(header, from, go_on).ok());
+        self.vigil.set(self.post(header, from, move |this| this.keep_vigil(header, None)));
+    }
+
+    #[inline]
+    fn post(
+        self: &Rc<Self>,
+        header: Header,
+        deadline: Option<Time>,
+        step: impl FnOnce(Rc<Self>) + 'static,
+    ) -> Option<Key> {
+        let (this, round) = (Rc::clone(self), self.round.get());
+        let task = move || {
+            if this.round.get() == round {
+                step(this);
+            }
+        };
+        self.runner.submit_in_slot(header, deadline, task).ok()
     }
 
     #[inline]
     fn disarm(&self) {
+        self.round.update(|round| round + 1);
         for task in [&self.tick, &self.vigil] {
             if let Some(key) = task.take() {
                 self.runner.cancel(key);

@@ -6,11 +6,12 @@ mod log;
 mod panics;
 mod rig;
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 pub use log::{Log, Probe};
-use message_loop::{LocalRunner, PostError, RunLoop, Subscription, TaskRunner};
+use message_loop::{LocalRunner, Observer, PostError, RunLoop, Subscription, TaskRunner};
 pub use panics::{Bomb, assert_panics_here, panic_of};
 pub use rig::{Rig, Worker, on_each_pump, on_each_pump_with, with_small_backlog};
 
@@ -92,4 +93,17 @@ impl<F: FnOnce()> Drop for OnDrop<F> {
 /// A closure that owns `value`, and drops it when it runs or is dropped.
 pub fn owning<T>(value: T) -> impl FnOnce() {
     move || drop(value)
+}
+
+/// Has an observer call `action` once, just before the next task.
+pub fn before_next_task(action: impl FnOnce() + 'static) {
+    struct Once(Cell<Option<Box<dyn FnOnce()>>>);
+
+    impl Observer for Once {
+        fn before_task(&self, _: &'static std::panic::Location<'static>) {
+            self.0.take().into_iter().for_each(|action| action());
+        }
+    }
+
+    local().observe(Once(Cell::new(Some(Box::new(action))))).detach();
 }

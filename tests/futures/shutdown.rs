@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 
-use message_loop::{PostError, RunError, RunLoop, TaskError, WaitError, sleep};
+use message_loop::{PostError, RunError, RunLoop, TaskError, ThreadBound, WaitError, sleep};
 
 use crate::common::*;
 use crate::{stuck, yield_now};
@@ -160,5 +160,41 @@ fn a_future_may_own_the_thread_that_it_runs_on() {
         };
         assert_eq!(runner.spawn(future).unwrap().wait(), DROPPED);
         ended.recv().unwrap_err();
+    });
+}
+
+#[test]
+fn futures_are_dropped_before_the_values_that_the_loop_owns() {
+    on_each_pump(|t| {
+        // Each type of value has a place of its own.
+        macro_rules! bind {
+            ($($size:literal)*) => {($({
+                let log = t.log;
+                let build = move || (log.probe("value"), [0_u8; $size]);
+                ThreadBound::new(&t.runner, build).unwrap()
+            }),*)};
+        }
+        let _values = bind!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+        let probe = t.log.probe("future");
+        t.local.spawn_local(async { (pending::<()>().await, probe) }).unwrap();
+        t.settle();
+        t.drop_loop();
+        t.log.expect(&[&["future dropped on main"][..], &["value dropped on main"; 16]].concat());
+    });
+}
+
+#[test]
+fn an_observer_may_drop_the_loop_just_before_a_poll() {
+    on_each_pump(|t| {
+        let (probe, run) = (t.log.probe("future"), RunLoop::new());
+        let drop_loop = t.loop_dropper();
+        let future = async move {
+            before_next_task(drop_loop);
+            yield_now().await;
+            probe.ran();
+        };
+        t.local.spawn_local(future).unwrap();
+        assert!(matches!(run.run(), Err(RunError::Stopped)));
+        t.log.expect(&["future dropped on main"]);
     });
 }

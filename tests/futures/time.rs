@@ -143,3 +143,14 @@ fn an_output_wins_a_tie_and_leaves_no_timer_behind() {
         assert_eq!(pending_lines(), []);
     });
 }
+
+#[test]
+fn real_time_does_not_shorten_a_sleep_on_a_mock_clock() {
+    on_each_pump(|t| {
+        let (nap, woke) = (elsewhere(|| sleep(ms(2))), t.stamp("woke"));
+        std::thread::sleep(ms(1));
+        t.local.spawn_local(async move { (nap.await, woke()) }).unwrap();
+        t.pass(5);
+        t.log.expect(&["woke at 2"]);
+    });
+}

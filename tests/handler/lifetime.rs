@@ -1,9 +1,9 @@
 //! When, and where, a handler's callback and messages are dropped.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
-use message_loop::{Handler, PostError, RunLoop};
+use message_loop::{Handler, MessageLoop, PostError, RunLoop};
 
 use crate::common::*;
 use crate::probing;
@@ -153,5 +153,24 @@ fn a_callback_may_drop_the_loop() {
         RunLoop::new().run().unwrap_err();
         let events = ["callback ran on main", CALLBACK_DROPPED, "message dropped on main"];
         t.log.expect_in_any_order(&events);
+    });
+}
+
+#[test]
+fn a_handler_of_a_dropped_loop_leaves_the_threads_next_loop_alone() {
+    on_each_pump(|t| {
+        let (log, drop_loop, next) = (t.log, t.loop_dropper(), Rc::new(OnceCell::new()));
+        let made = Rc::clone(&next);
+        let old = t.local.handler(move |_: &str, _| {
+            drop_loop();
+            let main = MessageLoop::new();
+            made.get_or_init(|| (local().handler(move |message: &str, _| log.push(message)), main));
+        });
+        old.send("old").unwrap();
+        drop(old);
+        RunLoop::new().run().unwrap_err();
+        next.get().unwrap().0.send("new").unwrap();
+        run_here();
+        log.expect(&["new"]);
     });
 }

@@ -235,6 +235,18 @@ fn large_messages_count_against_the_backlog() {
     });
 }
 
+#[test]
+fn replaced_messages_at_the_front_do_not_pile_up_without_limit() {
+    with_small_backlog(|t| {
+        let handler = logging(t);
+        let send = || handler.message("front").at_front().key(0).send();
+        assert_eq!((0..10_000).find_map(|_| send().err()), Some(PostError::Full));
+        t.settle();
+        t.log.expect(&["front"]);
+        send().unwrap();
+    });
+}
+
 /// A handler that logs its messages, and calls `modal` for the one that is "modal".
 fn nesting(t: &Rig, modal: fn(&Handler<&'static str>)) -> Handler<&'static str> {
     let log = t.log;

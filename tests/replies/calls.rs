@@ -233,3 +233,16 @@ fn wait_for_pending(tasks: usize) {
         std::thread::yield_now();
     }
 }
+
+#[test]
+fn what_a_call_captures_counts_against_the_backlog_until_it_starts() {
+    with_small_backlog(|t| {
+        let cargo = [0_u8; 4096];
+        let call = |_: &u32| t.runner.task(move || std::hint::black_box(cargo)[0]).call().is_ok();
+        for _ in 0..2 {
+            let accepted = (0..1000).take_while(call).count();
+            assert!((10..100).contains(&accepted), "{accepted} calls of 4 KiB in 64 KiB");
+            t.settle();
+        }
+    });
+}

@@ -132,3 +132,28 @@ fn a_task_is_cancelled_even_if_its_reply_panics_as_it_is_dropped() {
         t.log.expect(&[]);
     });
 }
+
+#[test]
+fn a_task_and_its_reply_may_both_panic_as_they_are_dropped() {
+    on_each_pump(|t| {
+        let [in_task, in_reply] = [(); 2].map(|()| on_drop(|| panic!("on purpose")));
+        let group = TaskGroup::new();
+        t.runner.task(owning(in_task)).reply(|_| drop(in_reply)).post_in(&group).unwrap();
+        drop(group);
+        assert_eq!(panic_of(|| t.settle()), "on purpose");
+    });
+}
+
+#[test]
+fn a_live_group_keeps_a_task_whose_reply_has_lost_its_loop() {
+    on_each_pump(|t| {
+        let (worker, group) = (t.worker(), TaskGroup::new());
+        let busy = occupy(&worker.runner);
+        worker.runner.task(t.log.task("task")).reply(|_| {}).post_in(&group).unwrap();
+        t.drop_loop();
+        (0..100).for_each(|_| worker.runner.task(|| {}).post_in(&group).unwrap());
+        drop(busy);
+        worker.stop().unwrap();
+        t.log.expect(&["task"]);
+    });
+}

@@ -81,6 +81,7 @@ pub struct Sleep {
     deadline: Time,
     /// What `sleep_until` was given, which holds on any clock.
     until: Option<Instant>,
+    delay: Duration,
     alarm: Option<(Key, Waker)>,
 }
 
@@ -106,7 +107,7 @@ impl Sleep {
     fn new(delay: Duration, until: Option<Instant>) -> Self {
         let home = TaskRunner::current().map_or_else(|| Home::Nowhere(Clock::real()), Home::Loop);
         let deadline = deadline_on(home.clock(), delay, until);
-        Self { home, origin: Location::caller(), deadline, until, alarm: None }
+        Self { home, origin: Location::caller(), deadline, until, delay, alarm: None }
     }
 
     /// The loop that it was made on may be blocked, or stop, while another awaits it.
@@ -116,8 +117,11 @@ impl Sleep {
             && let Some(here) = TaskRunner::current()
         {
             self.cancel_alarm();
-            let left = self.deadline.since(self.home.clock().now());
-            self.deadline = deadline_on(&here.incoming.clock, left, self.until);
+            let (old, new) = (self.home.clock(), &here.incoming.clock);
+            // Real time does not count on a mock clock.
+            let starts_anew = new.is_mock() && !old.is_mock();
+            let left = if starts_anew { self.delay } else { self.deadline.since(old.now()) };
+            self.deadline = deadline_on(new, left, self.until);
             (self.home, self.alarm) = (Home::Loop(here), None);
         }
     }

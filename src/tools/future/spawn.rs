@@ -96,7 +96,7 @@ impl LocalRunner {
     ) -> Result<JoinHandle<F::Output>, PostError> {
         let origin = Location::caller();
         let builder = Builder::new().metadata(Home { runner: self.task_runner(), origin });
-        let (runnable, task) = builder.spawn_local(|_| Supervised::new(origin, future), post_poll);
+        let (runnable, task) = builder.spawn_local(|home| Supervised::new(home, future), post_poll);
         let handle = JoinHandle::new(task);
         self.post_task(|| _ = runnable.run()).map(|()| handle)
     }
@@ -144,7 +144,7 @@ where
     F: Future<Output: Send> + Send + 'static,
 {
     let builder = Builder::new().metadata(Home { runner: runner.clone(), origin });
-    let (runnable, task) = builder.spawn(|_| Supervised::new(origin, future), post_poll);
+    let (runnable, task) = builder.spawn(|home| Supervised::new(home, future), post_poll);
     (|| _ = runnable.run(), JoinHandle::new(task))
 }
 

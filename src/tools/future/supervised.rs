@@ -18,12 +18,15 @@ use pin_project_lite::pin_project;
 use crate::TaskRunner;
 use crate::runtime::Core;
 use crate::table::Key;
-use crate::task::Origin;
+use crate::task::{Charge, Origin};
 use crate::tools::TaskError;
 use crate::tools::store::{Contained, Store, contain};
 
 pub(super) type Runnable = async_task::Runnable<Home>;
 pub(super) type Outcome<T> = Contained<Result<T, TaskError>>;
+
+/// Counting a future costs four atomic exchanges, which one up to this size is spared.
+const UNCOUNTED_BYTES: usize = 128;
 
 /// Where a future's polls are posted.
 pub(super) struct Home {
@@ -74,6 +77,8 @@ struct Waiting {
 
 impl Default for Waiting {
     fn default() -> Self {
+        // They are tasks, and a value's destructor may join a thread that waits for one.
+        Core::expect_current().values.drop_first::<Self>();
         Self { wakers: Store::default(), runner: TaskRunner::current() }
     }
 }
@@ -103,6 +108,8 @@ pin_project! {
         future: Option<F>,
         origin: Origin,
         waker: Option<Key>,
+        // Until the first poll, a large future counts toward the backlog.
+        charge: Option<Charge>,
     }
 
     impl<F> PinnedDrop for Supervised<F> {
@@ -114,8 +121,10 @@ pin_project! {
 
 impl<F> Supervised<F> {
     #[inline]
-    pub(super) fn new(origin: Origin, future: F) -> Self {
-        Self { future: Some(future), origin, waker: None }
+    pub(super) fn new(home: &Home, future: F) -> Self {
+        let is_large = size_of::<F>() > UNCOUNTED_BYTES;
+        let charge = is_large.then(|| Charge::new(&home.runner.incoming.pool, size_of::<F>()));
+        Self { future: Some(future), origin: home.origin, waker: None, charge }
     }
 
     #[inline]
@@ -140,6 +149,7 @@ impl<F: Future> Future for Supervised<F> {
         let core = Core::expect_current();
         let is_waiting = usize::from(self.waker.is_some());
         let this = self.as_mut().project();
+        *this.charge = None;
         let future = this.future.as_pin_mut().expect("a finished future is not polled");
         BEING_POLLED.set(BEING_POLLED.get() + is_waiting);
         let polled = core.catch(this.origin, || future.poll(context));
@@ -157,10 +167,6 @@ impl<F: Future> Future for Supervised<F> {
                 return Poll::Pending;
             }
         };
-        if core.values.are_dropped() {
-            // Its key must not be used in a later loop of this thread.
-            *this.waker = None;
-        }
         let origin = self.origin;
         self.finish();
         Poll::Ready(Contained::new(origin, result))

@@ -15,7 +15,7 @@ use crate::queue::Signal;
 use crate::runner::When;
 use crate::sync::Lock;
 use crate::table::{Key, Table};
-use crate::task::{Flag, Header, Meter, Pool};
+use crate::task::{Charge, Closure, Flag, Header, Local, Meter, Pool};
 use crate::tools::store::Contained;
 use crate::{PostError, TaskRunner};
 
@@ -291,6 +291,8 @@ impl<M> Mailbox<M> {
     }
 }
 
+const FRONT_TASK_BYTES: usize = size_of::<(Header, Closure<Local>, Charge, Key, Key)>();
+
 /// Posts a filed message's task: cancelable, so that removal leaves nothing, unless at the front.
 fn post(
     runner: &TaskRunner,
@@ -298,6 +300,12 @@ fn post(
     task: impl FnOnce() + Send + 'static,
 ) -> Result<(Option<Key>, Option<Signal<'_>>), PostError> {
     let Some(when) = envelope.when else {
+        // The front has no buffers for the loop to count.
+        let charge = Charge::new(&runner.incoming.pool, FRONT_TASK_BYTES);
+        let task = move || {
+            drop(charge);
+            task();
+        };
         return Ok((None, Some(runner.enqueue(envelope.header.with(Flag::Front), task)?)));
     };
     let (header, deadline) =
