@@ -140,6 +140,11 @@ impl Held {
 impl Lease for Held {
     fn settle(self: Box<Self>, outcome: Outcome) -> Pending<()> {
         let member = self.member.clone();
-        member.topic.connection.run(self.conclude(outcome))
+        let connection = &member.topic.connection;
+        if matches!(outcome, Outcome::Release) {
+            connection.release(async { drop(self.conclude(outcome).await) });
+            return Pending::ready(Ok(()));
+        }
+        connection.run(self.conclude(outcome))
     }
 }

@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use super::confirmation::Confirmation;
 use super::nats_error;
-use super::sending::{Outgoing, publish_error, send_all};
+use super::sending::{Outgoing, publish_error, send_all, sending_context};
 use crate::engine::{Room, StoreEngine, spawn_store};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::message::Receipt;
@@ -28,6 +28,8 @@ pub(super) struct Connection {
 
 enum Command {
     Run(BoxFuture<'static, ()>),
+    /// It runs even during the close, as the last pull's answer may have found no taker.
+    Release(BoxFuture<'static, ()>),
     Close(Reply<()>),
 }
 
@@ -37,7 +39,7 @@ pub(crate) fn open(url: &str, options: ConnectOptions) -> Pending<Arc<dyn StoreE
         let (servers, options) = parse(&url, options)?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(nats_error)?;
-        let connecting = async { options.connect(servers).await.map(jetstream::new) };
+        let connecting = async { options.connect(servers).await.map(sending_context) };
         let jetstream = runtime.block_on(connecting).map_err(nats_error)?;
 
         let (commands, inbox) = mpsc::unbounded_channel();
@@ -98,6 +100,11 @@ impl Connection {
         let _ = self.commands.send(Command::Run(task.boxed()));
     }
 
+    /// Starts a task that gives a message back.
+    pub fn release(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let _ = self.commands.send(Command::Release(task.boxed()));
+    }
+
     /// Publishes after every earlier send.
     pub fn send(&self, subject: Subject, message: PublishMessage, room: Room) -> Pending<Receipt> {
         let (reply, pending) = Confirmation::new();
@@ -131,14 +138,21 @@ async fn run_all(
     let mut tasks = JoinSet::new();
     let closed = loop {
         match inbox.recv().await {
-            Some(Command::Run(task)) => drop(tasks.spawn(task)),
+            Some(Command::Run(task) | Command::Release(task)) => drop(tasks.spawn(task)),
             Some(Command::Close(reply)) => break Some(reply),
             None => break None,
         }
         while tasks.try_join_next().is_some() {}
     };
-    drop(inbox);
     closing.send_replace(true);
-    while tasks.join_next().await.is_some() {}
-    closed
+    loop {
+        while let Ok(command) = inbox.try_recv() {
+            if let Command::Release(task) = command {
+                tasks.spawn(task);
+            }
+        }
+        if tasks.join_next().await.is_none() {
+            return closed;
+        }
+    }
 }

@@ -111,6 +111,9 @@ impl Member {
         loop {
             self.topic.check_read().await?;
             let asking = self.asking.lock().await;
+            if reply.is_canceled() {
+                return Ok(Vec::new());
+            }
             // "There is nothing" is said only after asking every queue.
             if last_sweep.is_none() && Instant::now() >= deadline {
                 self.schedule().sweep(*last_sweep.insert(Instant::now()));

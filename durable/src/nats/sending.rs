@@ -3,13 +3,15 @@
 use std::time::Duration;
 
 use async_nats::Subject;
-use async_nats::jetstream::context::{PublishAckFuture, PublishError, PublishErrorKind};
+use async_nats::jetstream::context::{
+    ContextBuilder, PublishAckFuture, PublishError, PublishErrorKind,
+};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, ErrorCode};
 use tokio::sync::{mpsc, watch};
 
 use tokio::task::unconstrained;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::confirmation::Confirmation;
 use super::{nats_error, refusal};
@@ -21,6 +23,12 @@ use crate::message::Receipt;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The most sends that share a deadline, and a wake of their sender's thread.
 const BATCH: usize = 512;
+
+/// async-nats lets 5,000 sends await confirmation. By default, one that has timed out keeps its
+/// place for 30 s more.
+pub(super) fn sending_context(client: async_nats::Client) -> jetstream::Context {
+    ContextBuilder::new().ack_timeout(Duration::from_secs(1)).build(client)
+}
 
 pub(super) struct Outgoing {
     pub subject: Subject,
@@ -69,7 +77,8 @@ async fn publish(
         (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()));
     let mut batch = batch.drain(..);
     while let Some(Outgoing { subject, message, room, reply }) = batch.next() {
-        let ack = jetstream.send_publish(subject, message).await;
+        let ack = timeout(TIMEOUT, jetstream.send_publish(subject, message)).await;
+        let ack = ack.unwrap_or_else(|_| Err(PublishErrorKind::TimedOut.into()));
         let is_outage = ack.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::TimedOut);
         acks.push(ack);
         replies.push((room, reply));

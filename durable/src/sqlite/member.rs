@@ -74,7 +74,7 @@ impl Member {
         }
         if !claimed.is_empty() {
             Ok(Step::Done(claimed))
-        } else if !heads.is_empty() || dispatched > before {
+        } else if !heads.is_empty() || before < dispatched && dispatched < log.last_offset {
             Ok(Step::Continue)
         } else if Instant::now() >= deadline {
             Ok(Step::Done(claimed))

@@ -56,11 +56,13 @@ impl Renewals {
         Ok(())
     }
 
-    /// Skips a renewal that is due, so that a store that keeps failing does not spin.
+    /// After a transaction that failed, and may have taken a renewal with it, the next one renews.
+    /// None is begun early for that, so a store that keeps failing does not spin.
     pub fn postpone(&mut self, tx: &Tx) {
         if self.is_due(tx) {
             self.reschedule(tx);
         }
+        self.next_by_wall = Some(0);
     }
 
     /// Forgets the holds that have ended, and returns the others.

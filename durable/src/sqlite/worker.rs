@@ -1,6 +1,7 @@
 //! The store's thread. All the jobs that are waiting share one transaction, and so one sync.
 
 use std::collections::HashSet;
+use std::mem;
 use std::time::Instant;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -190,14 +191,14 @@ impl Worker {
     }
 
     fn close(mut self, inbox: &Receiver<Command>) {
-        self.unfinished.clear();
+        self.unfinished.retain(|(job, _)| job.kind() != Kind::Pull);
         let release = |command| match command {
             Command::Run(job) if job.kind() == Kind::Release => Some((job, None)),
             _ => None,
         };
-        let releases: Vec<_> = inbox.try_iter().take(inbox.len()).filter_map(release).collect();
-        if !releases.is_empty() {
-            self.transact(releases);
+        let mut releases: Vec<_> = inbox.try_iter().take(inbox.len()).filter_map(release).collect();
+        while !(releases.is_empty() && self.unfinished.is_empty()) {
+            self.transact(mem::take(&mut releases));
         }
     }
 

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::net::TcpListener;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 use std::{fmt, fmt::Write};
 
 use async_nats::jetstream::{self, stream::Config};
@@ -247,4 +248,43 @@ fn a_cluster_of_three_loses_no_confirmed_message_when_its_leader_is_killed() {
             drop(delivery.ack());
         }
     }
+}
+
+#[test]
+fn a_pull_that_is_abandoned_just_before_the_close_strands_nothing() {
+    let place = Place::nats();
+    let options = GroupOptions::new().lease(10 * PATIENCE);
+    let topic = place.topic(1);
+    let survivor = || topic.group_with("g", options).ok();
+    for round in 0..20 {
+        send(&topic, "a");
+        let store = place.open();
+        let group = store.topic("topic").ok().group_with("g", options).ok();
+        let pull = group.pull(1, PATIENCE);
+        std::thread::sleep(Duration::from_micros(50 * round));
+        drop(pull);
+        store.close().ok();
+        let delivery = survivor().pull(1, PATIENCE).ok().pop();
+        delivery.expect("it is still leased to the closed store").ack().ok();
+    }
+}
+
+#[test]
+fn sends_fail_together_when_nobody_confirms_them() {
+    let place = Place::nats();
+    let topic = place.topic(1);
+    directly(&place.location, async |js| {
+        js.delete_stream("ml-topic").await.unwrap();
+        // A listener that never answers, so that there is no "no responders" either.
+        let _silent = js.client().subscribe("ml.topic.*").await.unwrap();
+        // A round trip, after which the server knows of it.
+        js.get_stream("ml-topic").await.unwrap_err();
+        let started = Instant::now();
+        let sends: Vec<_> = (0..100_000).map(|_| topic.send(Message::new("a"))).collect();
+        for send in sends {
+            assert_eq!(send.await.unwrap_err().kind(), ErrorKind::Engine);
+        }
+        // One timeout for each 5,000 would take two minutes.
+        assert!(started.elapsed() < Duration::from_secs(60), "{:?}", started.elapsed());
+    });
 }

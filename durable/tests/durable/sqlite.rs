@@ -302,3 +302,62 @@ fn a_replayed_urgent_letter_goes_to_the_back() {
     group.replay_dead_letter(group.dead_letters(0, 1).ok()[0].number).ok();
     assert_eq!(drain(&group), "a b dead");
 }
+
+#[test]
+fn a_pull_ends_on_time_while_a_busy_queue_keeps_filling() {
+    let store = Store::in_memory().ok();
+    let topic = store.topic_with("topic", TopicOptions::new().queues(2)).ok();
+    let group = topic.group("g").ok();
+    let keyed = || Message::new("a").key("busy");
+    send_all(&topic, [keyed()]);
+    let _held = next(&group);
+
+    let mut gate = Gate::queue(&store).reached();
+    let mut pull = group.pull(1, Duration::from_millis(10));
+    // Every transaction has one send, as under any steady producer.
+    for _ in 0..5 {
+        drop(topic.send(keyed()));
+        let following = Gate::queue(&store);
+        thread::sleep(Duration::from_millis(10));
+        drop(gate);
+        gate = following.reached();
+    }
+    let answer = futures_util::FutureExt::now_or_never(&mut pull);
+    assert!(answer.is_some(), "it is still waiting");
+}
+
+#[test]
+fn a_store_does_not_take_over_its_own_lease_after_a_renewal_was_rolled_back() {
+    let store = Store::in_memory().ok();
+    let table = "CREATE TABLE seen (n UNIQUE ON CONFLICT ROLLBACK); INSERT INTO seen VALUES (1)";
+    store.sql(move |db| Ok(db.execute_batch(table)?)).ok();
+    let topic = store.topic("topic").ok();
+    send(&topic, "a");
+    let lease = Duration::from_millis(300);
+    let group = topic.group_with("g", GroupOptions::new().lease(lease)).ok();
+    let held = next(&group);
+
+    let gate = Gate::queue(&store).reached();
+    thread::sleep(lease + Duration::from_millis(100));
+    let failing = store.sql(|db| Ok(db.execute_batch("INSERT INTO seen VALUES (1)")?));
+    drop(gate);
+    assert_eq!(failing.refused(), ErrorKind::Engine);
+    assert!(group.pull(1, NOW).ok().is_empty(), "it was handed out twice at once");
+    held.ack().ok();
+}
+
+#[test]
+fn a_close_finishes_a_trim_that_was_accepted() {
+    let store = Store::in_memory().ok();
+    let keeping = store.topic("topic").ok();
+    send_all(&keeping, (0..20_000).map(|_| Message::new("a")));
+    let age = Duration::from_millis(100);
+    let topic =
+        store.topic_with("topic", TopicOptions::new().retention(Retention::MaxAge(age))).ok();
+    thread::sleep(2 * age);
+    let gate = Gate::queue(&store).reached();
+    let (trim, closed) = (topic.trim(), store.close());
+    drop(gate);
+    closed.ok();
+    trim.ok();
+}

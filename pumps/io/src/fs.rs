@@ -26,7 +26,9 @@ use std::os::unix::fs::FileExt;
 #[cfg(windows)]
 use std::os::windows::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use blocking::{Unblock, unblock};
 use futures_io::AsyncRead;
@@ -129,7 +131,7 @@ impl File {
 
     /// The file from `offset` on, as a stream that reads up to 256 KiB ahead.
     pub fn reader(&self, offset: u64) -> impl AsyncRead + Send + Unpin + use<> {
-        Unblock::with_capacity(READ_AHEAD, self.at(offset))
+        Reader(Unblock::with_capacity(READ_AHEAD, self.at(offset)))
     }
 
     /// The file's size, times and permissions.
@@ -194,5 +196,21 @@ impl Write for Cursor {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// `Unblock` would take a read into an empty buffer for the end of the file.
+struct Reader(Unblock<Cursor>);
+
+impl AsyncRead for Reader {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        if buffer.is_empty() {
+            return Poll::Ready(Ok(0));
+        }
+        Pin::new(&mut self.0).poll_read(context, buffer)
     }
 }

@@ -24,7 +24,10 @@ impl<L: Source> Async<L> {
         accept: impl Fn(&L) -> io::Result<(S, A)>,
     ) -> io::Result<(Async<S>, A)> {
         let reactor = &self.waiters.registration.reactor;
-        if let Some(deadline) = self.back_off_until.get() {
+        let now = || LocalRunner::current().map(|runner| runner.now());
+        if let Some(deadline) = self.back_off_until.get()
+            && now() < Some(deadline)
+        {
             reactor.ensure_open()?;
             sleep_until(deadline).await;
         }
@@ -38,8 +41,8 @@ impl<L: Source> Async<L> {
         let result = accepted.and_then(|(stream, peer)| {
             Ok((Async::register(reactor, stream, self.waiters.origin)?, peer))
         });
-        let after_error = result.is_err().then(LocalRunner::current).flatten();
-        self.back_off_until.set(after_error.map(|runner| runner.now() + ACCEPT_BACK_OFF));
+        self.back_off_until
+            .set(result.is_err().then(now).flatten().map(|now| now + ACCEPT_BACK_OFF));
         result
     }
 }

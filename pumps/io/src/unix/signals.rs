@@ -1,5 +1,6 @@
 //! Signals, delivered on the loop.
 
+use std::cmp::Reverse;
 use std::ffi::c_int;
 use std::{fmt, io};
 
@@ -46,6 +47,9 @@ impl IoPump {
         }
         // A handler cannot be taken back, so install none for a watch that is sure to be refused.
         self.reactor.ensure_open()?;
+        // For the same reason the highest go first: those are the ones that a system may not have.
+        let mut signals = signals.to_vec();
+        signals.sort_unstable_by_key(|&signal| Reverse(signal));
         let watch = self.watch(Signals::new(signals)?, Interest::Read, move |watch, _| {
             let pending = watch.source_mut().pending();
             pending.take_while(|_| !watch.has_ended()).for_each(&mut callback);

@@ -78,3 +78,19 @@ fn the_pools_threads_exit_once_they_are_idle() {
         std::thread::sleep(50 * MS);
     }
 }
+
+#[test]
+fn an_empty_read_of_a_file_loses_nothing() {
+    let (_main, folder) = (io_loop(), tempfile::tempdir().unwrap());
+    for data in [b"hello".to_vec(), much_data()] {
+        let path = folder.path().join("file");
+        std::fs::write(&path, &data).unwrap();
+        block_on(async {
+            let mut reader = File::open(&path).await.unwrap().reader(0);
+            assert_eq!(reader.read(&mut []).await.unwrap(), 0);
+            let mut rest = Vec::new();
+            reader.read_to_end(&mut rest).await.unwrap();
+            assert!(rest == data, "{} of {} bytes", rest.len(), data.len());
+        });
+    }
+}

@@ -154,7 +154,9 @@ fn the_pause_after_a_failed_accept_ends_even_if_accepts_are_dropped() {
 
     listen(listener.get_ref(), 8).unwrap();
     let _client = std::net::TcpStream::connect(listener.get_ref().local_addr().unwrap()).unwrap();
-    let accepted =
-        (0..100).any(|_| block_on(message_loop::timeout(5 * MS, listener.accept())).is_ok());
-    assert!(accepted, "a client waited ten times the pause");
+    let accepts = |_| {
+        run_a_while();
+        block_on(futures_lite::future::poll_once(listener.accept())).is_some()
+    };
+    assert!((0..100).any(accepts), "the pause never ends");
 }

@@ -215,3 +215,17 @@ fn a_child_that_outlives_its_watch_or_its_loop_leaves_no_zombie() {
         }
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_refused_watch_takes_no_signals_default_action() {
+    use message_loop_io::signal::SIGVTALRM;
+
+    let main = io_loop();
+    let refusal = main.pump().watch_signals(&[SIGVTALRM, 100], |_| {}).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+    let caught = u64::from_str_radix(caught.trim(), 16).unwrap();
+    assert_eq!(caught >> (SIGVTALRM - 1) & 1, 0);
+}
