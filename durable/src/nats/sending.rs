@@ -1,5 +1,7 @@
 //! Publishes sends in order, without waiting for one's confirmation before the next.
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subject;
@@ -8,10 +10,9 @@ use async_nats::jetstream::context::{
 };
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::{self, ErrorCode};
-use tokio::sync::{mpsc, watch};
-
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::unconstrained;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
 use super::confirmation::Confirmation;
 use super::{nats_error, refusal};
@@ -23,11 +24,12 @@ use crate::message::Receipt;
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// The most sends that share a deadline, and a wake of their sender's thread.
 const BATCH: usize = 512;
+/// The most sends that await confirmation.
+const WINDOW: usize = 5_000;
 
-/// async-nats lets 5,000 sends await confirmation. By default, one that has timed out keeps its
-/// place for 30 s more.
 pub(super) fn sending_context(client: async_nats::Client) -> jetstream::Context {
-    ContextBuilder::new().ack_timeout(Duration::from_secs(1)).build(client)
+    // By default, a send that has timed out keeps its place in the window for 30 s more.
+    ContextBuilder::new().max_ack_inflight(WINDOW).ack_timeout(Duration::ZERO).build(client)
 }
 
 pub(super) struct Outgoing {
@@ -49,10 +51,17 @@ pub(super) async fn send_all(
     mut outbox: mpsc::UnboundedReceiver<Outgoing>,
     mut is_closing: watch::Receiver<bool>,
 ) {
-    let (published, mut unconfirmed) = mpsc::unbounded_channel();
+    let (published, mut unconfirmed) = mpsc::unbounded_channel::<Published>();
+    let silence = Arc::new(Notify::new());
+    let on_silence = Arc::clone(&silence);
     let confirming = tokio::spawn(async move {
+        let mut unanswered = 0;
         while let Some(batch) = unconfirmed.recv().await {
-            unconstrained(confirm(batch)).await;
+            let sends = batch.acks.len();
+            unanswered = if unconstrained(confirm(batch)).await { 0 } else { unanswered + sends };
+            if unanswered >= WINDOW {
+                on_silence.notify_waiters();
+            }
         }
     });
     let mut batch = Vec::new();
@@ -62,7 +71,8 @@ pub(super) async fn send_all(
             _ = is_closing.changed(), if !outbox.is_closed() => outbox.close(),
         }
         // A batch is bounded. Tokio's own yields would only cut it into smaller writes.
-        let _ = published.send(unconstrained(publish(&jetstream, &mut batch, &mut outbox)).await);
+        let publishing = publish(&jetstream, &mut batch, &mut outbox, &silence);
+        let _ = published.send(unconstrained(publishing).await);
     }
     drop(published);
     let _ = confirming.await;
@@ -72,13 +82,17 @@ async fn publish(
     jetstream: &jetstream::Context,
     batch: &mut Vec<Outgoing>,
     outbox: &mut mpsc::UnboundedReceiver<Outgoing>,
+    silence: &Notify,
 ) -> Published {
     let (mut acks, mut replies) =
         (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()));
-    let mut batch = batch.drain(..);
+    let (mut batch, mut silence) = (batch.drain(..), pin!(silence.notified()));
     while let Some(Outgoing { subject, message, room, reply }) = batch.next() {
-        let ack = timeout(TIMEOUT, jetstream.send_publish(subject, message)).await;
-        let ack = ack.unwrap_or_else(|_| Err(PublishErrorKind::TimedOut.into()));
+        let ack = tokio::select! {
+            biased;
+            ack = jetstream.send_publish(subject, message) => ack,
+            () = &mut silence => Err(PublishErrorKind::TimedOut.into()),
+        };
         let is_outage = ack.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::TimedOut);
         acks.push(ack);
         replies.push((room, reply));
@@ -91,7 +105,8 @@ async fn publish(
     Published { acks, replies, deadline: Instant::now() + TIMEOUT }
 }
 
-async fn confirm(Published { acks, replies, deadline }: Published) {
+/// Returns whether the server answered in time.
+async fn confirm(Published { acks, replies, deadline }: Published) -> bool {
     let mut receipts = Vec::with_capacity(acks.len());
     let collect = async {
         for ack in acks {
@@ -100,13 +115,14 @@ async fn confirm(Published { acks, replies, deadline }: Published) {
                 .push(ack.map(|ack| Receipt { offset: ack.sequence, duplicate: ack.duplicate }));
         }
     };
-    let _ = timeout_at(deadline, collect).await;
+    let answered = timeout_at(deadline, collect).await.is_ok();
     let timed_out = || Err(publish_error(PublishErrorKind::TimedOut.into()));
     let receipts = receipts.into_iter().chain(std::iter::repeat_with(timed_out));
     let (rooms, replies): (Vec<_>, Vec<_>) = replies.into_iter().unzip();
     drop(rooms);
     replies.iter().zip(receipts).for_each(|(reply, receipt)| reply.fill(receipt));
     drop(replies);
+    answered
 }
 
 pub(super) fn publish_error(error: PublishError) -> Error {

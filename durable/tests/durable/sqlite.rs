@@ -313,9 +313,9 @@ fn a_pull_ends_on_time_while_a_busy_queue_keeps_filling() {
     let _held = next(&group);
 
     let mut gate = Gate::queue(&store).reached();
-    let mut pull = group.pull(1, Duration::from_millis(10));
+    let mut pull = group.pull(1, Duration::from_millis(100));
     // Every transaction has one send, as under any steady producer.
-    for _ in 0..5 {
+    for _ in 0..20 {
         drop(topic.send(keyed()));
         let following = Gate::queue(&store);
         thread::sleep(Duration::from_millis(10));
