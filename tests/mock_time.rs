@@ -182,8 +182,10 @@ fn the_clock_waits_for_values_in_channels_and_for_idle_handlers() {
 
 #[test]
 fn a_post_that_comes_just_as_this_threads_run_ends_is_still_run() {
+    type Post = Box<dyn FnOnce() + Send>;
+
     /// A run wakes its pump as it ends, and this one then posts.
-    struct Late(Arc<Mutex<Option<Box<dyn FnOnce() + Send>>>>);
+    struct Late(Arc<Mutex<Option<Post>>>);
 
     impl Pump for Late {
         fn waker(&self) -> PumpWaker {
