@@ -204,4 +204,16 @@ mod tests {
         assert!((2..20).contains(&sweeps_beside(0)));
         assert_eq!(sweeps_beside(1 << 30), 0);
     }
+
+    #[test]
+    fn cancelled_deadlines_are_swept_out_once_the_live_ones_have_fallen_due() {
+        let (mut slots, keys) = filled(&Pool::new(usize::MAX), Some(Time::START));
+        keys[TASKS - 1_000..].iter().for_each(|&key| drop(slots.cancel(key)));
+        for _ in 0..TASKS - 1_001 {
+            let first = slots.first_deadline().unwrap();
+            drop(slots.release(first, Ticket::Local));
+        }
+        assert!(slots.cancel(keys[TASKS - 1_001]).is_some());
+        assert_eq!(slots.deadlines.len(), 1);
+    }
 }

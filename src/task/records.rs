@@ -359,6 +359,8 @@ impl<Kind> Drop for TaskQueue<Kind> {
 
 #[cfg(test)]
 mod tests {
+    use std::cell::RefCell;
+
     use super::*;
 
     #[test]
@@ -371,5 +373,28 @@ mod tests {
         }
         drop(queue);
         assert_eq!((Arc::strong_count(&capture), pool.backlog()), (1, 0));
+    }
+
+    #[test]
+    fn appending_keeps_the_order_whatever_the_two_sizes() {
+        // A buffer takes 1,024 of these tasks.
+        const SIZES: [usize; 6] = [0, 1, 1_000, 1_024, 1_025, 3_000];
+        let (pool, (log, ran)) = (Pool::new(usize::MAX), crossbeam_channel::unbounded());
+        let log = Arc::new(log);
+        for (held, added) in SIZES.into_iter().flat_map(|held| SIZES.map(|added| (held, added))) {
+            let mut queue = RefCell::new(TaskQueue::<Local>::new(&pool));
+            let mut source = TaskQueue::<Sendable>::new(&pool);
+            let task = |number: usize| {
+                let entry = Box::new((Arc::clone(&log), number));
+                move || entry.0.send(entry.1).unwrap()
+            };
+            (0..held).for_each(|number| queue.get_mut().push(Header::here(), task(number)));
+            (held..held + added).for_each(|number| source.push(Header::here(), task(number)));
+            queue.get_mut().append(&mut source);
+            while !queue.get_mut().is_empty() {
+                TaskQueue::consume_front(queue.borrow_mut(), Fate::Run);
+            }
+            assert!(source.is_empty() && ran.try_iter().eq(0..held + added), "{held} + {added}");
+        }
     }
 }

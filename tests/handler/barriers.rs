@@ -182,3 +182,13 @@ fn every_message_of_a_passing_handler_passes() {
         t.log.expect(&["plain", "from the callback", "delayed"]);
     });
 }
+
+#[test]
+fn an_option_that_is_given_twice_still_holds() {
+    on_each_pump(|t| {
+        let _barrier = t.runner.raise_barrier();
+        t.runner.task(t.log.task("task")).pass_barriers().pass_barriers().post().unwrap();
+        t.settle();
+        t.log.expect(&["task"]);
+    });
+}
