@@ -57,8 +57,6 @@ struct State {
     tick: Cell<Option<Key>>,
     /// The task that keeps the loop awake before a precise tick.
     vigil: Cell<Option<Key>>,
-    /// Counts stops and restarts. One from an observer comes too late to cancel the next task.
-    round: Cell<u64>,
     in_callback: Cell<bool>,
 }
 
@@ -77,7 +75,6 @@ impl LocalRunner {
             period: Cell::new(None),
             tick: Cell::new(None),
             vigil: Cell::new(None),
-            round: Cell::new(0),
             in_callback: Cell::new(false),
         };
         Timer { state: Rc::new(state), is_owner: true }
@@ -167,8 +164,8 @@ impl State {
 
     #[inline]
     fn arm(self: &Rc<Self>, deadline: Time) {
-        let header = self.header.get();
-        self.tick.set(self.post(header, Some(deadline), Self::tick));
+        let (this, header) = (Rc::clone(self), self.header.get());
+        self.tick.set(self.runner.submit_in_slot(header, Some(deadline), || this.tick()).ok());
         if self.precise.get() {
             self.keep_vigil(
                 header.with_priority(Priority::Idle),
@@ -179,38 +176,43 @@ impl State {
 
     /// Reposts an idle task until the tick cancels it. The loop looks at the clock before each idle
     /// task, and the tick waits for its true deadline, which keeps its place in the order.
+    #[inline(never)]
     fn keep_vigil(self: &Rc<Self>, header: Header, from: Option<Time>) {
-        self.vigil.set(self.post(header, from, move |this| this.keep_vigil(header, None)));
-    }
-
-    #[inline]
-    fn post(
-        self: &Rc<Self>,
-        header: Header,
-        deadline: Option<Time>,
-        step: impl FnOnce(Rc<Self>) + 'static,
-    ) -> Option<Key> {
-        let (this, round) = (Rc::clone(self), self.round.get());
-        let task = move || {
-            if this.round.get() == round {
-                step(this);
+        let this = Rc::clone(self);
+        let go_on = move || {
+            if this.is_on_the_stack(&this.vigil) {
+                this.keep_vigil(header, None);
             }
         };
-        self.runner.submit_in_slot(header, deadline, task).ok()
+        self.vigil.set(self.runner.submit_in_slot(header, from, go_on).ok());
+    }
+
+    /// False if an observer stopped or restarted the timer, too late to cancel the calling task.
+    fn is_on_the_stack(&self, task: &Cell<Option<Key>>) -> bool {
+        task.get().is_some_and(|key| !self.runner.core.work.borrow().is_pending(key))
     }
 
     #[inline]
     fn disarm(&self) {
-        self.round.update(|round| round + 1);
-        for task in [&self.tick, &self.vigil] {
-            if let Some(key) = task.take() {
-                self.runner.cancel(key);
-            }
+        if let Some(key) = self.tick.take() {
+            self.runner.cancel(key);
+        }
+        if self.precise.get() {
+            self.end_vigil();
+        }
+    }
+
+    #[inline(never)]
+    fn end_vigil(&self) {
+        if let Some(key) = self.vigil.take() {
+            self.runner.cancel(key);
         }
     }
 
     fn tick(self: Rc<Self>) {
-        self.tick.set(None);
+        if !self.is_on_the_stack(&self.tick) {
+            return;
+        }
         self.disarm();
         let Some(deadline) = self.deadline.get() else { return };
         let (Some(store), Some(key)) = (Store::<Callback>::of(&self.runner.core), self.callback)
