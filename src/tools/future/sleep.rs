@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use crate::TaskRunner;
+use crate::runner::When;
 use crate::runtime::Core;
 use crate::table::Key;
 use crate::task::{Flag, Header, Origin};
@@ -27,14 +28,14 @@ use crate::tools::TimedOut;
 #[inline]
 #[track_caller]
 pub fn sleep(delay: Duration) -> Sleep {
-    Sleep::new(delay, None)
+    Sleep::new(When::After(delay))
 }
 
 /// Like [`sleep`], until `deadline`.
 #[inline]
 #[track_caller]
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep::new(Duration::ZERO, Some(deadline))
+    Sleep::new(When::At(deadline))
 }
 
 /// Gives the output of `future`, or drops it once `limit` has passed. If both are ready, the
@@ -79,9 +80,8 @@ pub struct Sleep {
     origin: Origin,
     /// On the clock of `home`.
     deadline: Time,
-    /// What `sleep_until` was given, which holds on any clock.
-    until: Option<Instant>,
-    delay: Duration,
+    /// What it was given. An instant holds on any clock.
+    when: When,
     alarm: Option<(Key, Waker)>,
 }
 
@@ -104,10 +104,10 @@ impl Home {
 impl Sleep {
     #[inline]
     #[track_caller]
-    fn new(delay: Duration, until: Option<Instant>) -> Self {
+    fn new(when: When) -> Self {
         let home = TaskRunner::current().map_or_else(|| Home::Nowhere(Clock::real()), Home::Loop);
-        let deadline = deadline_on(home.clock(), delay, until);
-        Self { home, origin: Location::caller(), deadline, until, delay, alarm: None }
+        let deadline = deadline_on(home.clock(), when);
+        Self { home, origin: Location::caller(), deadline, when, alarm: None }
     }
 
     /// The loop that it was made on may be blocked, or stop, while another awaits it.
@@ -120,8 +120,11 @@ impl Sleep {
             let (old, new) = (self.home.clock(), &here.incoming.clock);
             // Real time does not count on a mock clock.
             let starts_anew = new.is_mock() && !old.is_mock();
-            let left = if starts_anew { self.delay } else { self.deadline.since(old.now()) };
-            self.deadline = deadline_on(new, left, self.until);
+            let left = match self.when {
+                When::After(_) if !starts_anew => When::After(self.deadline.since(old.now())),
+                as_given => as_given,
+            };
+            self.deadline = deadline_on(new, left);
             (self.home, self.alarm) = (Home::Loop(here), None);
         }
     }
@@ -135,8 +138,8 @@ impl Sleep {
 }
 
 #[inline]
-fn deadline_on(clock: &Clock, delay: Duration, until: Option<Instant>) -> Time {
-    until.map_or_else(|| clock.now().after(delay), |until| clock.time_of(until))
+fn deadline_on(clock: &Clock, when: When) -> Time {
+    when.deadline(clock).unwrap_or_else(|| clock.now())
 }
 
 impl Future for Sleep {
