@@ -1,4 +1,4 @@
-//! The errors of posting and running.
+//! The errors of posting, running, waiting and stopping.
 
 use std::any::Any;
 use std::error::Error;
@@ -6,6 +6,7 @@ use std::panic::{self, Location};
 use std::sync::{Mutex, PoisonError};
 use std::{fmt, io};
 
+use crate::TimedOut;
 use crate::diagnostics::TaskBacktrace;
 
 /// Why a loop refused a task. The task was dropped on the poster's thread.
@@ -68,6 +69,92 @@ impl fmt::Display for RunError {
 
 impl Error for RunError {}
 
+/// Why a task or a future gave no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TaskError {
+    /// It panicked. Its loop reports the panic, as for any task.
+    Panicked,
+    /// It was dropped before it finished, as when its loop stops.
+    Dropped,
+}
+
+impl fmt::Display for TaskError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Panicked => "the task panicked: its loop reports the panic",
+            Self::Dropped => {
+                "the task was dropped unfinished: keep its loop running until it is done"
+            }
+        })
+    }
+}
+
+impl Error for TaskError {}
+
+/// Why a blocking wait gave no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WaitError {
+    /// The task failed.
+    Task(TaskError),
+    /// The time ran out. The task goes on.
+    TimedOut,
+    /// The task needs the loop of the thread that would block.
+    OwnLoop,
+}
+
+impl fmt::Display for WaitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Task(error) => error.fmt(f),
+            Self::TimedOut => TimedOut.fmt(f),
+            Self::OwnLoop => f.write_str(
+                "a thread cannot block on its own loop: use a reply, await, or block_on",
+            ),
+        }
+    }
+}
+
+impl Error for WaitError {}
+
+/// What went wrong on a [`Thread`](crate::Thread), as its `stop` reports it.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum StopError {
+    /// The first panic that the thread caught in its life.
+    Panicked(TaskPanic),
+    /// The pump failed or was told to quit, and the thread stopped by itself. It ran the tasks
+    /// that it had accepted.
+    Pump(io::Error),
+    /// The pump's waker failed for a whole second, so the thread was left unjoined.
+    CannotWake,
+}
+
+impl fmt::Display for StopError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Panicked(panic) => panic.fmt(f),
+            Self::Pump(error) => write!(f, "the thread's pump ended its loop: {error}"),
+            Self::CannotWake => {
+                f.write_str("the pump's waker keeps failing, so the thread was not joined")
+            }
+        }
+    }
+}
+
+impl Error for StopError {}
+
+/// For a caller that treats every failed stop as a panic. The other errors become its message.
+impl From<StopError> for TaskPanic {
+    #[track_caller]
+    fn from(error: StopError) -> Self {
+        match error {
+            StopError::Panicked(panic) => panic,
+            other => Self::new(Location::caller(), Box::new(other.to_string())),
+        }
+    }
+}
+
 /// A panic that a loop caught in a task, in its destructor or in another callback.
 pub struct TaskPanic {
     backtrace: TaskBacktrace,
@@ -102,13 +189,6 @@ impl TaskPanic {
     /// Continues the panic on this thread, with its original payload.
     pub fn resume(self) -> ! {
         panic::resume_unwind(self.payload.into_inner().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    /// Resumes from a destructor, where a second panic would abort.
-    pub(crate) fn resume_unless_unwinding(self) {
-        if !std::thread::panicking() {
-            self.resume();
-        }
     }
 }
 

@@ -32,31 +32,46 @@
 //! The `testing` feature adds mock time, and the conformance suite for pumps. `docs/contract.md`, in
 //! the package, states every promise about order, nesting, quitting and panics.
 
+mod backlog;
+mod barrier;
+mod channel;
+mod collections;
 mod diagnostics;
 mod error;
+mod future;
+mod group;
+mod handler;
 mod host;
 #[cfg(all(test, message_loop_loom))]
 mod interleavings;
 mod message_loop;
 mod pump;
 mod queue;
+mod reply;
 mod runner;
 mod runtime;
 mod sync;
-mod table;
 mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod thread;
+mod thread_bound;
 mod time;
-mod tools;
+mod timer;
+mod unwind;
 
+pub use barrier::Barrier;
+pub use channel::{ChannelSender, SendError};
 pub use diagnostics::{Hang, SiteStatistics, SlowTask, Statistics, TaskBacktrace, Watchdog};
-pub use error::{PostError, RunError, TaskPanic};
+pub use error::{PostError, RunError, StopError, TaskError, TaskPanic, WaitError};
+pub use future::{JoinHandle, Sleep, TimedOut, sleep, sleep_until, timeout};
+pub use group::{CancelToken, TaskGroup};
+pub use handler::{Handler, MessageBuilder};
 pub use host::HostLoop;
 pub use message_loop::MessageLoop;
 pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};
 pub use queue::{PendingReason, PendingTask, PendingTasks};
+pub use reply::{ReplyBuilder, ReplyHandle};
 pub use runner::{
     LocalRunner, LocalTaskHandle, TaskBuilder, TaskHandle, TaskRunner, TypedLocalRunner,
     TypedRunner,
@@ -64,11 +79,8 @@ pub use runner::{
 pub use runtime::{LoopOptions, Observer, QuitHandle, RunLoop, Subscription};
 pub use task::Priority;
 pub use thread::{Thread, ThreadBuilder};
-pub use tools::{
-    Barrier, CancelToken, ChannelSender, Handler, JoinHandle, MessageBuilder, ReplyBuilder,
-    ReplyHandle, SendError, Sleep, TaskError, TaskGroup, ThreadBound, TimedOut, Timer, WaitError,
-    sleep, sleep_until, timeout,
-};
+pub use thread_bound::ThreadBound;
+pub use timer::Timer;
 
 /// Runs the code in the manual.
 #[cfg(doctest)]

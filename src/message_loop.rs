@@ -4,7 +4,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use crate::pump::{DefaultPump, Pump};
-use crate::runtime::{Core, LoopOptions};
+use crate::runtime::{Core, LoopOptions, resume_in_destructor};
 use crate::{TaskRunner, TypedLocalRunner, TypedRunner};
 
 /// Owns the current thread's loop. Run it with a [`RunLoop`](crate::RunLoop).
@@ -84,9 +84,7 @@ impl<P: Pump> MessageLoop<P> {
 impl<P: Pump> Drop for MessageLoop<P> {
     fn drop(&mut self) {
         self.runner.core.destroy();
-        if let Some(panic) = self.runner.core.take_panic() {
-            panic.resume_unless_unwinding();
-        }
+        self.runner.core.panics.take().into_iter().for_each(resume_in_destructor);
     }
 }
 

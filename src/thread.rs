@@ -9,9 +9,12 @@ use crossbeam_channel::Sender;
 
 use crate::pump::{DefaultPump, Pump};
 use crate::queue::Shutdown;
+use crate::runtime::{resume_in_destructor, watch_for_thread_exit};
 use crate::task::Origin;
+use crate::unwind::ignore_panic;
 use crate::{
-    LocalRunner, LoopOptions, MessageLoop, RunError, RunLoop, TaskPanic, TaskRunner, TypedRunner,
+    LocalRunner, LoopOptions, MessageLoop, RunError, RunLoop, StopError, TaskPanic, TaskRunner,
+    TypedRunner,
 };
 
 /// A thread that runs a loop with a pump of type `P`.
@@ -30,7 +33,7 @@ use crate::{
 #[must_use = "dropping it stops the thread"]
 pub struct Thread<P: Pump = DefaultPump> {
     runner: TypedRunner<P>,
-    thread: Option<JoinHandle<Option<TaskPanic>>>,
+    thread: Option<JoinHandle<Option<StopError>>>,
 }
 
 impl Thread {
@@ -70,11 +73,13 @@ impl<P: Pump> Thread<P> {
 
     /// Posts to this thread.
     pub fn task_runner(&self) -> TaskRunner {
+        watch_for_thread_exit();
         self.runner.task_runner()
     }
 
     /// Posts tasks that are given this thread's pump.
     pub fn typed_runner(&self) -> TypedRunner<P> {
+        watch_for_thread_exit();
         self.runner.clone()
     }
 
@@ -87,9 +92,8 @@ impl<P: Pump> Thread<P> {
     /// loop does not run meanwhile: a task that is blocking on a call to it would never end.
     ///
     /// # Errors
-    /// The first panic that the thread caught in its life. Also if the pump's waker fails for a
-    /// whole second: the thread is then left unjoined.
-    pub fn stop(mut self) -> Result<(), TaskPanic> {
+    /// The first panic that the thread caught in its life, or else the failure of its pump.
+    pub fn stop(mut self) -> Result<(), StopError> {
         self.shut_down(Shutdown::RunAccepted)
     }
 
@@ -97,29 +101,27 @@ impl<P: Pump> Thread<P> {
     ///
     /// # Errors
     /// As for `stop`.
-    pub fn stop_now(mut self) -> Result<(), TaskPanic> {
+    pub fn stop_now(mut self) -> Result<(), StopError> {
         self.shut_down(Shutdown::DropAccepted)
     }
 
-    fn shut_down(&mut self, shutdown: Shutdown) -> Result<(), TaskPanic> {
+    fn shut_down(&mut self, shutdown: Shutdown) -> Result<(), StopError> {
         let Some(thread) = self.thread.take() else { return Ok(()) };
         self.runner.incoming.close(shutdown);
         if thread.thread().id() == thread::current().id() {
             return Ok(());
         }
         if !self.wake_to_join(&thread) {
-            return Err(TaskPanic::new(Location::caller(), Box::new(CANNOT_WAKE)));
+            return Err(StopError::CannotWake);
         }
-        let panic = thread
-            .join()
-            .unwrap_or_else(|payload| Some(TaskPanic::new(Location::caller(), payload)));
-        panic.map_or(Ok(()), Err)
+        let panicked = |payload| StopError::Panicked(TaskPanic::new(Location::caller(), payload));
+        thread.join().map_err(panicked)?.map_or(Ok(()), Err)
     }
 
     /// No later post will make up for a wake that fails now, so this tries for a second.
-    fn wake_to_join(&self, thread: &JoinHandle<Option<TaskPanic>>) -> bool {
+    fn wake_to_join(&self, thread: &JoinHandle<Option<StopError>>) -> bool {
         (0..20).any(|_| {
-            self.runner.incoming.attention.try_wake_pump() || {
+            self.runner.incoming.wake_state.force_wake() || {
                 thread::sleep(Duration::from_millis(50));
                 thread.is_finished()
             }
@@ -129,8 +131,10 @@ impl<P: Pump> Thread<P> {
 
 impl<P: Pump> Drop for Thread<P> {
     fn drop(&mut self) {
-        if let Err(panic) = self.shut_down(Shutdown::RunAccepted) {
-            panic.resume_unless_unwinding();
+        match self.shut_down(Shutdown::RunAccepted) {
+            Ok(()) => {}
+            Err(StopError::Panicked(panic)) => resume_in_destructor(panic),
+            Err(error) => _ = ignore_panic(|| tracing::error!("{error}")),
         }
     }
 }
@@ -236,14 +240,13 @@ impl ThreadBuilder {
         }
     }
 
-    /// Returns the first panic. One before the start is reported unwinds instead.
+    /// Returns what `stop` reports. A panic before the start is reported unwinds instead.
     fn thread_main<P: Pump>(
         self,
         origin: Origin,
         make_pump: impl FnOnce() -> io::Result<P>,
         report: Sender<io::Result<TypedRunner<P>>>,
-    ) -> Option<TaskPanic> {
-        tighten_timer_slack();
+    ) -> Option<StopError> {
         let pump = make_pump().and_then(|pump| match pump.as_wait() {
             Some(_) => Ok(pump),
             None => Err(io::Error::new(io::ErrorKind::Unsupported, NEEDS_HOST)),
@@ -258,31 +261,26 @@ impl ThreadBuilder {
             }
         };
         run_hook(self.on_start);
-        if let Some(panic) = core.take_panic() {
+        if let Some(panic) = core.panics.take() {
             panic.resume();
         }
         drop(report.send(Ok(local.typed_runner())));
 
-        if let Err(error @ RunError::Pump(_)) = RunLoop::new().run_past_panics() {
-            core.keep_panic(TaskPanic::new(origin, Box::new(error.to_string())));
+        let mut failure = None;
+        if let Err(RunError::Pump(error)) = RunLoop::new().run_past_panics() {
+            ignore_panic(|| tracing::error!(%origin, %error, "a thread's pump ended its loop"));
             core.incoming.close(Shutdown::RunAccepted);
+            failure = Some(StopError::Pump(error));
         }
         core.drain();
         run_hook(self.on_exit);
         core.destroy();
-        core.take_panic()
+        core.panics.take().map(StopError::Panicked).or(failure)
     }
 }
 
-const CANNOT_WAKE: &str = "the pump's waker keeps failing, so the thread was not joined";
 const NEEDS_HOST: &str =
     "this pump needs a host to own the thread: use MessageLoop::with_pump on the host's thread";
-
-/// By default Linux lets a timed sleep run 50 µs over. Threads that users own are left as they are.
-fn tighten_timer_slack() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1));
-}
 
 impl fmt::Debug for ThreadBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

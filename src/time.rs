@@ -1,4 +1,4 @@
-//! A loop's clock, and its instants packed into one word.
+//! A loop's clock, its instants packed into one word, and a cheap way to follow real time.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -105,4 +105,40 @@ impl Clock {
         let since = Duration::from_nanos(time.0.saturating_sub(Time::START.0));
         self.start.checked_add(since).filter(|_| time != Time::NEVER)
     }
+}
+
+/// A reading of the real clock that is renewed only once it is some microseconds old.
+///
+/// Reading the clock costs as much as two empty tasks. The processor's cycle counter is cheaper,
+/// and its rate need not be known, since it only decides when to read the clock.
+#[derive(Clone, Copy)]
+pub(crate) struct RecentTime {
+    pub(crate) instant: Instant,
+    cycles: Option<u64>,
+}
+
+impl RecentTime {
+    /// From 1 to 4 µs on today's processors.
+    const STALE_AFTER_CYCLES: u64 = 5_000;
+
+    #[inline]
+    pub(crate) fn now() -> Self {
+        Self { cycles: cycles(), instant: real_now() }
+    }
+
+    /// Always true on processors whose cycle counter we do not read.
+    #[inline]
+    pub(crate) fn is_stale(&self) -> bool {
+        let elapsed = cycles().zip(self.cycles).map(|(now, then)| now.wrapping_sub(then));
+        elapsed.is_none_or(|elapsed| elapsed >= Self::STALE_AFTER_CYCLES)
+    }
+}
+
+#[inline]
+#[allow(unsafe_code, unreachable_code)]
+fn cycles() -> Option<u64> {
+    #[cfg(all(target_arch = "x86_64", not(message_loop_loom)))]
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    return Some(unsafe { std::arch::x86_64::_rdtsc() });
+    None
 }

@@ -9,7 +9,8 @@ use std::{io, thread};
 
 use message_loop::testing::check_pump;
 use message_loop::{
-    DefaultPump, MessageLoop, PostError, Pump, PumpWaker, RunError, RunLoop, Thread, Wait,
+    DefaultPump, MessageLoop, PostError, Pump, PumpWaker, RunError, RunLoop, StopError, Thread,
+    Wait,
 };
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -151,14 +152,17 @@ fn a_wait_that_fails_or_panics_ends_the_run_and_leaves_the_loop_usable() {
 #[test]
 fn a_thread_whose_wait_fails_or_panics_closes_and_stop_says_why() {
     in_time(|| {
-        for on_wait in [FAILS, PANICS] {
+        for (on_wait, panics) in [(FAILS, false), (PANICS, true)] {
             let (exit, exited) = mpsc::channel();
             let pump = FaultyPump { on_wait, ..FaultyPump::sound() };
             let builder = Thread::builder("x").on_exit(move |_| exit.send(()).unwrap());
             let thread = builder.spawn_with_pump(|| Ok(pump)).unwrap();
             exited.recv().unwrap();
             assert_eq!(thread.task_runner().post_task(|| {}), Err(PostError::Closed));
-            assert!(thread.stop().unwrap_err().message().contains("out of order"));
+            let error = thread.stop().unwrap_err();
+            assert!(error.to_string().contains("out of order"), "{error}");
+            assert_eq!(matches!(error, StopError::Panicked(_)), panics);
+            assert_eq!(matches!(error, StopError::Pump(_)), !panics);
         }
     });
 }
@@ -208,7 +212,7 @@ fn a_stop_whose_wake_fails_tries_again() {
 fn a_stop_that_can_never_wake_its_thread_says_so() {
     in_time(|| {
         let error = FaultyPump::asleep(FAILS, usize::MAX).stop().unwrap_err();
-        assert!(error.message().contains("waker"), "{error}");
+        assert!(matches!(error, StopError::CannotWake), "{error}");
     });
 }
 
@@ -293,7 +297,7 @@ fn a_bad_name_or_a_hook_that_panics_is_an_error() {
         let start = Thread::builder("x").on_start(|_| panic!("no start")).spawn();
         assert!(start.unwrap_err().to_string().contains("no start"));
         let exit = Thread::builder("x").on_exit(|_| panic!("no exit")).spawn().unwrap();
-        assert_eq!(exit.stop().unwrap_err().message(), "no exit");
+        assert!(matches!(exit.stop(), Err(StopError::Panicked(it)) if it.message() == "no exit"));
     });
 }
 

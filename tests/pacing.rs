@@ -17,6 +17,7 @@ const MS: Duration = Duration::from_millis(1);
 struct Counting {
     pump: DefaultPump,
     waits: Cell<usize>,
+    deadlines: RefCell<Vec<Instant>>,
     polls: Cell<usize>,
 }
 
@@ -33,6 +34,7 @@ impl Pump for Counting {
 impl Wait for Counting {
     fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
         self.waits.update(|waits| waits + 1);
+        self.deadlines.borrow_mut().extend(deadline);
         self.pump.wait(deadline)
     }
 
@@ -105,16 +107,32 @@ fn a_nested_run_without_tasks_sleeps_through_a_due_timer() {
     assert!(main.pump().waits.get() <= 3, "it waited {} times", main.pump().waits.get());
 }
 
-#[test]
-fn a_crowd_of_timers_wakes_the_loop_at_most_once_a_millisecond() {
+/// The deadlines that a loop waits for, if `deadlines` follow a first one at these distances.
+fn waits_for(deadlines: impl Iterator<Item = Duration>) -> Vec<Duration> {
     let (main, run) = (counting_loop(), RunLoop::new());
     let (local, quit) = (main.local_runner(), run.quit_handle());
-    let first = local.now() + 50 * MS;
-    (0..1_001).for_each(|_| local.post_delayed_task(Duration::MAX, || {}).unwrap());
-    (0..300).for_each(|tick| local.task(|| {}).at(first + tick * MS / 10).post().unwrap());
+    let first = local.now() + 100 * MS;
+    (0..1_100).for_each(|_| local.post_delayed_task(3_600_000 * MS, || {}).unwrap());
+    deadlines.for_each(|after| local.task(|| {}).at(first + after).post().unwrap());
     local.task(move || quit.quit()).at(first + 30 * MS).post().unwrap();
     run.run().unwrap();
-    assert!(main.pump().waits.get() <= 34, "it waited {} times", main.pump().waits.get());
+    main.pump().deadlines.take().into_iter().map(|deadline| deadline - first).collect()
+}
+
+#[test]
+fn timers_that_are_due_close_together_wake_the_loop_once_a_millisecond() {
+    let waits = waits_for((0..=3_000).map(|tick| tick * MS / 100));
+    // The last few are too few to be batched.
+    let waits = waits.iter().filter(|&&deadline| deadline < 29 * MS).count();
+    assert!(waits <= 31, "it waited {waits} times");
+}
+
+#[test]
+fn distant_timeouts_put_off_no_wake() {
+    let period = MS / 4;
+    let waits = waits_for((0..120).map(|tick| tick * period));
+    let is_exact = |deadline: &Duration| deadline.as_nanos().is_multiple_of(period.as_nanos());
+    assert!(!waits.is_empty() && waits.iter().all(is_exact), "{waits:?}");
 }
 
 /// Ends each wait at once with a post, as a peer that answers quickly would.

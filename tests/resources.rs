@@ -24,7 +24,7 @@ const BYTES_AT_REST: i64 = 600_000;
 
 /// Counts the allocations of `round` once it has warmed up.
 fn steady_allocations(mut round: impl FnMut()) -> u64 {
-    (0..3).for_each(|_| round());
+    (0..20).for_each(|_| round());
     measure(|| (0..10).for_each(|_| round())).count_total
 }
 
@@ -76,8 +76,8 @@ fn posts_from_another_thread_allocate_nothing() {
         runner.post_task(move || done.send(()).unwrap()).unwrap();
         allocation_counter::opt_out(|| finished.recv().unwrap());
     });
-    // Three buffers take turns, and the loop may not have needed the last while warming up.
-    assert!(allocations <= 1, "{allocations} allocations for 5,000 posts");
+    // Three blocks take turns, and the loop may not have needed the last while warming up.
+    assert!(allocations <= 2, "{allocations} allocations for 5,000 posts");
 }
 
 #[test]

@@ -13,7 +13,7 @@ mod watchdog;
 
 pub use backtrace::TaskBacktrace;
 pub(crate) use monitor::{Monitor, Tools};
-pub(crate) use probe::Probes;
+pub(crate) use probe::{Probe, Probes};
 pub use slow::SlowTask;
 pub(crate) use slow::SlowTasks;
 pub use statistics::{SiteStatistics, Statistics};

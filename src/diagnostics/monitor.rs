@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use super::probe::Probe;
 use super::statistics::Sites;
-use super::watchdog::{Pulse, Watch};
+use super::watchdog::{Watch, WatchedLoop};
 use super::{Probes, SlowTask, SlowTasks, Statistics, TaskBacktrace, span};
-use crate::sync::{Lock, real_now};
+use crate::sync::{Mutex, real_now};
 use crate::task::{Header, Origin};
 
 /// The tools that a loop's options turn on.
@@ -40,9 +40,9 @@ thread_local! {
 pub(crate) struct Monitor {
     thread: String,
     probes: Probes,
-    sites: Option<Arc<Lock<Sites>>>,
+    sites: Option<Arc<Mutex<Sites>>>,
     slow_tasks: Option<SlowTasks>,
-    pulse: Option<Pulse>,
+    watched_loop: Option<WatchedLoop>,
     /// When the last task ended, if the next follows at once. It spares the statistics a third
     /// of their cost.
     last_end: Cell<Option<Instant>>,
@@ -60,7 +60,7 @@ impl Monitor {
                 probes,
                 sites: tools.statistics.map(|statistics| statistics.add_loop()),
                 slow_tasks: tools.slow_tasks,
-                pulse: tools.watchdog.map(|watch| Pulse::new(watch, &thread)),
+                watched_loop: tools.watchdog.map(|watch| WatchedLoop::new(watch, &thread)),
                 last_end: Cell::new(None),
                 nested: Cell::default(),
                 thread,
@@ -107,28 +107,32 @@ impl Monitor {
         let Probe { header, ready_at, mut lineage } = probe;
         let parent = lineage.as_ref().and_then(|lineage| lineage.parent.as_ref());
         let backtrace = TaskBacktrace::new(header.origin, parent.copied());
-        if !self.probes.time && self.pulse.is_none() {
+        if !self.probes.time && self.watched_loop.is_none() {
             return backtrace.enter(task);
         }
 
-        let only_counts = !self.probes.spans && self.slow_tasks.is_none() && self.pulse.is_none();
+        let only_counts =
+            !self.probes.spans && self.slow_tasks.is_none() && self.watched_loop.is_none();
         let start = self.last_end.take().filter(|_| only_counts).unwrap_or_else(real_now);
         let queued =
             ready_at.map_or(Duration::ZERO, |ready_at| start.saturating_duration_since(ready_at));
         let _span;
         if self.probes.spans {
-            let posted = lineage.take().map(|lineage| lineage.span);
+            let posted = lineage.take().and_then(|mut lineage| lineage.span.take());
             _span = span::enter(posted, header, &self.thread, queued);
         }
         let nested = self.nested.get();
         let _timing = Timing { monitor: self, backtrace: &backtrace, start, queued, nested };
-        let _beat = self.pulse.as_ref().map(|pulse| pulse.begin_task(backtrace, start));
+        let _shown = self
+            .watched_loop
+            .as_ref()
+            .map(|watched_loop| watched_loop.begin_task(backtrace, start));
         if self.probes.backtraces { backtrace.enter(task) } else { task() }
     }
 
     /// Runs a nested run or a foreign modal loop, for which the enclosing task is not to blame.
     pub(crate) fn nest<R>(&self, inner: impl FnOnce() -> R) -> R {
-        let _pause = self.pulse.as_ref().map(Pulse::pause);
+        let _pause = self.watched_loop.as_ref().map(WatchedLoop::pause);
         let _nesting =
             Nesting { total: &self.nested, before: self.nested.get(), start: real_now() };
         inner()

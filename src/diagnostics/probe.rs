@@ -8,6 +8,7 @@ use super::{Monitor, TaskBacktrace, span};
 use crate::sync::real_now;
 use crate::task::Header;
 use crate::time::{Clock, Time};
+use crate::unwind::ignore_panic;
 
 /// What a loop wants noted about its tasks.
 #[derive(Clone, Copy, Default)]
@@ -18,7 +19,8 @@ pub(crate) struct Probes {
     pub(super) backtraces: bool,
 }
 
-pub(super) struct Probe {
+/// What was noted about one task. Making or dropping one may call a `tracing` subscriber.
+pub(crate) struct Probe {
     pub(super) header: Header,
     /// When it was posted, or falls due. `None` for a pump's callback, and for a mock deadline.
     pub(super) ready_at: Option<Instant>,
@@ -27,9 +29,23 @@ pub(super) struct Probe {
 
 pub(super) struct Lineage {
     /// The task's own span, already linked to its post.
-    pub(super) span: Span,
+    pub(super) span: Option<Span>,
     /// The backtrace of the task that posted it.
     pub(super) parent: Option<TaskBacktrace>,
+}
+
+impl Drop for Lineage {
+    fn drop(&mut self) {
+        ignore_panic(|| drop(self.span.take()));
+    }
+}
+
+impl Probe {
+    /// Runs `task` under the tools of this thread's loop.
+    #[inline]
+    pub(crate) fn run(self, task: impl FnOnce()) {
+        Monitor::run_current(self, task);
+    }
 }
 
 impl Probes {
@@ -38,20 +54,9 @@ impl Probes {
         self.any
     }
 
-    /// Wraps a task that is being posted.
+    /// Notes a task that is being posted. Hold no lock or borrow.
     #[inline]
-    pub(crate) fn attach<F: FnOnce()>(
-        self,
-        header: Header,
-        deadline: Option<(&Clock, Time)>,
-        task: F,
-    ) -> impl FnOnce() + use<F> {
-        let probe = self.probe(header, deadline);
-        move || Monitor::run_current(probe, task)
-    }
-
-    #[inline]
-    pub(super) fn probe(self, header: Header, deadline: Option<(&Clock, Time)>) -> Probe {
+    pub(crate) fn probe(self, header: Header, deadline: Option<(&Clock, Time)>) -> Probe {
         let lineage = (self.spans || self.backtraces).then(|| self.lineage(header));
         let ready_at = self.time.then(real_now).and_then(|now| match deadline {
             None => Some(now),
@@ -61,9 +66,15 @@ impl Probes {
         Probe { header, ready_at, lineage }
     }
 
+    /// For a task that the loop makes on its sender's behalf. It calls no subscriber.
+    #[inline]
+    pub(crate) fn probe_without_lineage(self, header: Header) -> Option<Probe> {
+        self.any.then(|| Probe { header, ready_at: self.time.then(real_now), lineage: None })
+    }
+
     fn lineage(self, header: Header) -> Box<Lineage> {
         Box::new(Lineage {
-            span: if self.spans { span::post(header) } else { Span::none() },
+            span: self.spans.then(|| ignore_panic(|| span::post(header))).flatten(),
             parent: TaskBacktrace::current().filter(|_| self.backtraces),
         })
     }

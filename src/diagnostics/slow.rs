@@ -1,11 +1,11 @@
 //! Tasks that start late or run long.
 
 use std::fmt;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::TaskBacktrace;
+use crate::unwind::ignore_panic;
 
 /// A task that passed a threshold of [`LoopOptions::slow_tasks`](crate::LoopOptions::slow_tasks).
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl SlowTasks {
 
     /// The task may be unwinding, so a panic of the report stops here.
     pub(super) fn report(&self, task: &SlowTask) {
-        let _ = panic::catch_unwind(AssertUnwindSafe(|| (self.report)(task)));
+        ignore_panic(|| (self.report)(task));
     }
 }
 

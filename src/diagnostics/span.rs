@@ -7,6 +7,7 @@ use tracing::span::EnteredSpan;
 use tracing::{Span, info_span};
 
 use crate::task::Header;
+use crate::unwind::ignore_panic;
 
 fn task_span(header: Header) -> Span {
     info_span!(
@@ -33,14 +34,30 @@ pub(super) fn post(header: Header) -> Span {
     task
 }
 
+/// Keeps a task's span entered. A subscriber that panics costs no task.
+pub(super) struct Entered(Option<EnteredSpan>);
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // Leaving and closing are two calls, and the second must not run while the first unwinds.
+        let span = self.0.take().map(|entered| (ignore_panic(|| Span::clone(&entered)), entered));
+        if let Some((last_reference, entered)) = span {
+            ignore_panic(|| drop(entered));
+            ignore_panic(|| drop(last_reference));
+        }
+    }
+}
+
 /// Enters the span that the post made, or a new one if there was no post or nobody saw it.
 pub(super) fn enter(
     posted: Option<Span>,
     header: Header,
     thread: &str,
     queued: Duration,
-) -> EnteredSpan {
-    let span = posted.filter(|span| !span.is_disabled()).unwrap_or_else(|| task_span(header));
-    span.record("thread", thread).record("queued_us", queued.as_micros() as u64);
-    span.entered()
+) -> Entered {
+    Entered(ignore_panic(|| {
+        let span = posted.filter(|span| !span.is_disabled()).unwrap_or_else(|| task_span(header));
+        span.record("thread", thread).record("queued_us", queued.as_micros() as u64);
+        span.entered()
+    }))
 }

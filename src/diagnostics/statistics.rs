@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::Location;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::sync::Lock;
+use crate::sync::Mutex;
 use crate::task::Origin;
 
 /// Collects counts, queue delays and run times by posting site, from the loops that it is given to
@@ -32,7 +32,7 @@ use crate::task::Origin;
 #[derive(Clone, Default)]
 pub struct Statistics {
     /// Each loop writes its own table, and takes over one that an ended loop has left.
-    tables: Arc<Mutex<Vec<Arc<Lock<Sites>>>>>,
+    tables: Arc<Mutex<Vec<Arc<Mutex<Sites>>>>>,
 }
 
 /// The tasks that were posted at one place in the code.
@@ -90,7 +90,7 @@ impl Statistics {
     /// The sites so far, with the one whose tasks ran longest in all first.
     pub fn sites(&self) -> Vec<SiteStatistics> {
         let mut merged = BTreeMap::<Origin, SiteStatistics>::new();
-        for table in self.tables.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for table in self.tables.lock().iter() {
             // Copied first, since the loop waits for this lock after every task.
             let sites: Vec<_> = table.lock().0.values().copied().collect();
             for site in sites {
@@ -104,13 +104,13 @@ impl Statistics {
 
     /// Forgets everything so far.
     pub fn reset(&self) {
-        for table in self.tables.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+        for table in self.tables.lock().iter() {
             table.lock().0.clear();
         }
     }
 
-    pub(super) fn add_loop(&self) -> Arc<Lock<Sites>> {
-        let mut tables = self.tables.lock().unwrap_or_else(PoisonError::into_inner);
+    pub(super) fn add_loop(&self) -> Arc<Mutex<Sites>> {
+        let mut tables = self.tables.lock();
         let unused = tables.iter().find(|table| Arc::strong_count(table) == 1).cloned();
         unused.unwrap_or_else(|| {
             let table = Arc::default();

@@ -1,8 +1,7 @@
 //! Naming a task that is stuck, from another thread.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{fmt, io, mem};
@@ -11,7 +10,8 @@ use crossbeam_channel::{Receiver, Sender};
 use slab::Slab;
 
 use super::TaskBacktrace;
-use crate::sync::Lock;
+use crate::sync::{Mutex, MutexGuard};
+use crate::unwind::ignore_panic;
 
 /// A thread that reports each task that is still running after a threshold, once.
 ///
@@ -69,18 +69,18 @@ impl Watchdog {
                 "a watchdog needs a threshold above zero",
             ));
         }
-        let (nudge, nudges) = crossbeam_channel::bounded(1);
+        let (wake, wakes) = crossbeam_channel::bounded(1);
         let watch = Arc::new(Watch {
             loops: Mutex::default(),
             asleep: false.into(),
             ended: false.into(),
-            nudge,
+            wake,
         });
         let shared = Arc::clone(&watch);
         let thread = thread::Builder::new().name("watchdog".into());
         Ok(Self {
             watch,
-            thread: Some(thread.spawn(move || shared.patrol(threshold, &nudges, report))?),
+            thread: Some(thread.spawn(move || shared.run(threshold, &wakes, report))?),
         })
     }
 }
@@ -88,7 +88,7 @@ impl Watchdog {
 impl Drop for Watchdog {
     fn drop(&mut self) {
         self.watch.ended.store(true, SeqCst);
-        let _ = self.watch.nudge.try_send(());
+        let _ = self.watch.wake.try_send(());
         let thread =
             self.thread.take().filter(|thread| thread.thread().id() != thread::current().id());
         drop(thread.map(JoinHandle::join));
@@ -98,22 +98,22 @@ impl Drop for Watchdog {
 /// What the watchdog shares with its loops.
 pub(crate) struct Watch {
     loops: Mutex<Slab<Arc<Watched>>>,
-    /// It sleeps with no timeout, so the next task to start must nudge it.
+    /// It sleeps with no timeout, so the next task to start must wake it.
     asleep: AtomicBool,
     ended: AtomicBool,
-    nudge: Sender<()>,
+    wake: Sender<()>,
 }
 
 struct Watched {
     thread: String,
-    state: Lock<State>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     running: Option<Running>,
     /// A task has started since the watchdog last looked.
-    stirred: bool,
+    has_started_task: bool,
 }
 
 struct Running {
@@ -131,27 +131,27 @@ impl fmt::Debug for Watch {
 
 impl Watch {
     fn loops(&self) -> MutexGuard<'_, Slab<Arc<Watched>>> {
-        self.loops.lock().unwrap_or_else(PoisonError::into_inner)
+        self.loops.lock()
     }
 
-    /// Looks once a threshold while tasks run. After two calm looks in a row it sleeps.
-    fn patrol(&self, threshold: Duration, nudges: &Receiver<()>, mut report: impl FnMut(&Hang)) {
-        let mut was_calm = false;
+    /// Looks once a threshold while tasks run. After two quiet looks in a row it sleeps.
+    fn run(&self, threshold: Duration, wakes: &Receiver<()>, mut report: impl FnMut(&Hang)) {
+        let mut was_quiet = false;
         while !self.ended.load(SeqCst) {
             // Set before the look, so that a task is either seen or sees it.
-            self.asleep.store(was_calm, SeqCst);
+            self.asleep.store(was_quiet, SeqCst);
             let (hangs, next_look) = self.look(threshold);
             for hang in &hangs {
-                let _ = panic::catch_unwind(AssertUnwindSafe(|| report(hang)));
+                ignore_panic(|| report(hang));
             }
             match next_look {
                 // The reports took time, so the delay is out of date.
                 Some(_) if !hangs.is_empty() => {}
-                Some(delay) => _ = nudges.recv_timeout(delay),
-                None if was_calm => _ = nudges.recv(),
+                Some(delay) => _ = wakes.recv_timeout(delay),
+                None if was_quiet => _ = wakes.recv(),
                 None => {}
             }
-            was_calm = next_look.is_none() && !was_calm;
+            was_quiet = next_look.is_none() && !was_quiet;
         }
     }
 
@@ -162,7 +162,7 @@ impl Watch {
             |delay: Duration| next_look = Some(delay.min(next_look.unwrap_or(delay)));
         for (_, watched) in self.loops().iter() {
             let mut state = watched.state.lock();
-            if mem::take(&mut state.stirred) {
+            if mem::take(&mut state.has_started_task) {
                 look_within(threshold);
             }
             let Some(task) = state.running.as_mut().filter(|task| !task.reported) else { continue };
@@ -182,55 +182,59 @@ impl Watch {
     }
 }
 
-/// One loop's end of the watch.
-pub(super) struct Pulse {
+/// What one loop uses to show the watchdog which task it runs.
+pub(super) struct WatchedLoop {
     watch: Arc<Watch>,
     watched: Arc<Watched>,
     key: usize,
 }
 
-impl Drop for Pulse {
+impl Drop for WatchedLoop {
     fn drop(&mut self) {
         self.watch.loops().remove(self.key);
     }
 }
 
-impl Pulse {
+impl WatchedLoop {
     pub(super) fn new(watch: Arc<Watch>, thread: &str) -> Self {
-        let watched = Arc::new(Watched { thread: thread.to_owned(), state: Lock::default() });
+        let watched = Arc::new(Watched { thread: thread.to_owned(), state: Mutex::default() });
         let key = watch.loops().insert(Arc::clone(&watched));
         Self { watch, watched, key }
     }
 
-    pub(super) fn begin_task(&self, backtrace: TaskBacktrace, since: Instant) -> Beat<'_> {
-        Beat { pulse: self, outer: self.show(Some(Running { backtrace, since, reported: false })) }
+    pub(super) fn begin_task(&self, backtrace: TaskBacktrace, since: Instant) -> Shown<'_> {
+        Shown {
+            watched_loop: self,
+            outer: self.show(Some(Running { backtrace, since, reported: false })),
+        }
     }
 
-    pub(super) fn pause(&self) -> Beat<'_> {
-        Beat { pulse: self, outer: self.show(None) }
+    pub(super) fn pause(&self) -> Shown<'_> {
+        Shown { watched_loop: self, outer: self.show(None) }
     }
 
     fn show(&self, running: Option<Running>) -> Option<Running> {
         let starts = running.is_some();
         let mut state = self.watched.state.lock();
-        state.stirred |= starts;
+        state.has_started_task |= starts;
         let outer = mem::replace(&mut state.running, running);
         drop(state);
         if starts && self.watch.asleep.load(SeqCst) && self.watch.asleep.swap(false, SeqCst) {
-            let _ = self.watch.nudge.try_send(());
+            let _ = self.watch.wake.try_send(());
         }
         outer
     }
 }
 
 /// Shows the enclosing task again when dropped, with its time starting anew.
-pub(super) struct Beat<'a> {
-    pulse: &'a Pulse,
+pub(super) struct Shown<'a> {
+    watched_loop: &'a WatchedLoop,
     outer: Option<Running>,
 }
 
-impl Drop for Beat<'_> {
+impl Drop for Shown<'_> {
     fn drop(&mut self) {
-        self.pulse.show(self.outer.take().map(|outer| Running { since: Instant::now(), ..outer }));
+        self.watched_loop
+            .show(self.outer.take().map(|outer| Running { since: Instant::now(), ..outer }));
     }
 }

@@ -44,7 +44,7 @@ impl Wait for DefaultPump {
             match deadline.map(|deadline| deadline.saturating_duration_since(sync::real_now())) {
                 None => sync::park(),
                 Some(left) if left.is_zero() => break,
-                Some(left) => sync::park_timeout(left),
+                Some(left) => without_timer_slack(|| sync::park_timeout(left)),
             }
         }
         Ok(false)
@@ -53,4 +53,24 @@ impl Wait for DefaultPump {
     fn poll(&self) -> io::Result<bool> {
         Ok(false)
     }
+}
+
+/// By default Linux lets a timed sleep run 50 µs over. The setting is lowered only for the sleep,
+/// because threads and processes that a task starts would inherit it.
+fn without_timer_slack(sleep: impl FnOnce()) {
+    #[cfg(target_os = "linux")]
+    {
+        use std::num::NonZeroU64;
+
+        use rustix::thread::{current_timer_slack, set_current_timer_slack};
+
+        // A real-time thread has no slack to begin with.
+        if let Some(slack) = current_timer_slack().ok().and_then(NonZeroU64::new) {
+            let _ = set_current_timer_slack(Some(NonZeroU64::MIN));
+            sleep();
+            let _ = set_current_timer_slack(Some(slack));
+            return;
+        }
+    }
+    sleep();
 }

@@ -7,13 +7,14 @@ mod default;
 mod driver;
 
 use std::any::Any;
-use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 use std::{fmt, io};
 
 pub use default::DefaultPump;
 pub(crate) use driver::{Drive, SLICE};
 pub use driver::{Driver, NextWork};
+
+use crate::unwind::ignore_panic;
 
 /// A source of sleep and of native events for one loop.
 ///
@@ -89,9 +90,11 @@ impl PumpWaker {
     }
 
     pub(crate) fn try_wake(&self) -> bool {
-        let result = panic::catch_unwind(AssertUnwindSafe(|| self.wake()));
-        let result = result.unwrap_or_else(|_| Err(io::Error::other("the waker panicked")));
-        result.inspect_err(|error| tracing::warn!(%error, "could not wake a loop")).is_ok()
+        let result = ignore_panic(|| self.wake());
+        let result = result.unwrap_or_else(|| Err(io::Error::other("the waker panicked")));
+        result
+            .map_err(|error| ignore_panic(|| tracing::warn!(%error, "could not wake a loop")))
+            .is_ok()
     }
 }
 

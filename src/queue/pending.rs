@@ -13,7 +13,7 @@ use crate::task::Priority;
 pub enum PendingReason {
     /// It waits only for its turn.
     Ready,
-    /// It is non-nestable, and a nested run is under way.
+    /// A nested run is under way, and the task is non-nestable or its callback is on the stack.
     Nested,
     /// It was posted, or fell due, behind a barrier that is still up.
     Barrier,
@@ -27,7 +27,7 @@ pub enum PendingReason {
 pub struct PendingTask {
     /// Where it was posted.
     pub origin: &'static Location<'static>,
-    /// The line that it waits in.
+    /// Its priority.
     pub priority: Priority,
     /// Why it waits.
     pub reason: PendingReason,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{LocalRunner, LocalTaskHandle, TaskHandle, TaskRunner};
 use crate::PostError;
-use crate::task::{Flag, Header, Priority};
+use crate::task::{Flag, Header};
 use crate::time::{Clock, Time};
 
 #[derive(Clone, Copy, Debug)]
@@ -16,11 +16,6 @@ pub(crate) enum When {
 }
 
 impl When {
-    #[inline]
-    pub(crate) fn is_now(self) -> bool {
-        matches!(self, Self::Now | Self::After(Duration::ZERO))
-    }
-
     /// `None` for an immediate post.
     #[inline(always)]
     pub(crate) fn deadline(self, clock: &Clock) -> Option<Time> {
@@ -61,12 +56,7 @@ impl<'a, Runner, F> TaskBuilder<'a, Runner, F> {
         Self { runner, header: Header::here(), when: When::Now, task }
     }
 
-    /// Sets the line that the task waits in.
-    #[inline]
-    pub fn priority(mut self, priority: Priority) -> Self {
-        self.header = self.header.with_priority(priority);
-        self
-    }
+    super::task_options!();
 
     /// Runs the task no sooner than `delay` after it is posted, on the loop's clock.
     ///
@@ -84,22 +74,14 @@ impl<'a, Runner, F> TaskBuilder<'a, Runner, F> {
         self
     }
 
-    /// Keeps the task out of nested runs: it waits until no task or callback is on the stack.
     #[inline]
-    pub fn non_nestable(self) -> Self {
-        self.with(Flag::NonNestable)
-    }
-
-    /// Lets the task run while a barrier is up. A full backlog does not refuse it either.
-    #[inline]
-    pub fn pass_barriers(self) -> Self {
-        self.with(Flag::PassesBarriers)
+    fn map_header(self, change: impl FnOnce(Header) -> Header) -> Self {
+        Self { header: change(self.header), ..self }
     }
 
     #[inline]
-    pub(crate) fn with(mut self, flag: Flag) -> Self {
-        self.header = self.header.with(flag);
-        self
+    pub(crate) fn with(self, flag: Flag) -> Self {
+        self.map_header(|header| header.with(flag))
     }
 
     /// The same options and origin around another closure.
@@ -124,16 +106,23 @@ impl<F: FnOnce() + Send + 'static> TaskBuilder<'_, TaskRunner, F> {
         self.runner.submit(self.header, self.when, self.task)
     }
 
+    /// Also counts `bytes`, which are allocated elsewhere, toward the backlog until the task starts.
+    #[inline]
+    pub(crate) fn post_counting(self, bytes: usize) -> Result<(), PostError> {
+        match self.runner.backlog().sample(bytes) {
+            None => self.post(),
+            Some(charge) => self.map(|task| move || (drop(charge), task()).1).post(),
+        }
+    }
+
     /// Posts the task, and returns a handle that can take it back.
     ///
     /// # Errors
     /// As for `post`.
     #[inline]
     pub fn post_cancelable(self) -> Result<TaskHandle, PostError> {
-        let deadline = self.when.deadline(&self.runner.incoming.clock);
-        let key =
-            self.runner.submit_in_slot(self.header.with(Flag::Cancelable), deadline, self.task)?;
-        Ok(TaskHandle { runner: self.runner.clone(), key })
+        let deadline = self.when.deadline(self.runner.clock());
+        self.runner.submit_cancelable(self.header, deadline, self.task)
     }
 }
 
@@ -153,7 +142,7 @@ impl<F: FnOnce() + 'static> TaskBuilder<'_, LocalRunner, F> {
     /// As for `post`.
     #[inline]
     pub fn post_cancelable(self) -> Result<LocalTaskHandle, PostError> {
-        let deadline = self.when.deadline(&self.runner.core.incoming.clock);
+        let deadline = self.when.deadline(self.runner.clock());
         let key =
             self.runner.submit_in_slot(self.header.with(Flag::Cancelable), deadline, self.task)?;
         Ok(LocalTaskHandle { runner: self.runner.clone(), key })

@@ -1,13 +1,14 @@
 //! Taking a posted task back.
 
 use super::{LocalRunner, TaskRunner};
-use crate::table::Key;
+use crate::collections::Key;
+use crate::queue::ItemId;
 
 /// Cancels one task, from any thread. Dropping the handle cancels nothing.
 #[derive(Clone, Debug)]
 pub struct TaskHandle {
     pub(super) runner: TaskRunner,
-    pub(super) key: Key,
+    pub(super) id: ItemId,
 }
 
 impl TaskHandle {
@@ -22,12 +23,14 @@ impl TaskHandle {
     /// Cancels the task, and leaves it to the caller to drop.
     #[inline]
     pub(crate) fn take(&self) -> Option<impl Sized> {
-        self.runner.incoming.cancel(self.key)
+        let incoming = &self.runner.incoming;
+        incoming.cancelable.with(incoming, |tasks| tasks.remove(self.id))
     }
 
     /// Whether the task is still waiting to run.
     pub fn is_pending(&self) -> bool {
-        self.runner.incoming.is_pending(self.key)
+        let incoming = &self.runner.incoming;
+        incoming.cancelable.with(incoming, |tasks| tasks.contains(self.id))
     }
 }
 
@@ -49,6 +52,6 @@ impl LocalTaskHandle {
 
     /// Whether the task is still waiting to run.
     pub fn is_pending(&self) -> bool {
-        self.runner.core.work.borrow().is_pending(self.key)
+        self.runner.is_pending(self.key)
     }
 }

@@ -1,18 +1,19 @@
 //! Posting from the loop's own thread.
 
 use std::fmt;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::builder::When;
-use super::{TaskBuilder, TaskRunner};
+use super::{TaskBuilder, TaskRunner, with_probe};
 use crate::PostError;
-use crate::queue::{News, PendingTasks};
-use crate::runtime::{Core, Observer, Subscription};
-use crate::table::Key;
+use crate::backlog::Backlog;
+use crate::collections::Key;
+use crate::queue::{Notifier, PendingTasks, Source};
+use crate::runtime::{Core, LoopLocals, Observer, Subscription};
 use crate::task::Header;
-use crate::time::Time;
+use crate::time::{Clock, Time};
 
 /// A [`TaskRunner`] for the loop's own thread. Its tasks need not be `Send`.
 ///
@@ -43,19 +44,20 @@ impl LocalRunner {
     }
 
     /// A runner for the same loop that other threads can use.
+    #[inline]
     pub fn task_runner(&self) -> TaskRunner {
-        TaskRunner { incoming: Arc::clone(&self.core.incoming) }
+        TaskRunner { incoming: self.core.clone_incoming() }
     }
 
     /// The time on the loop's clock, which delays and deadlines count on.
     pub fn now(&self) -> Instant {
-        self.core.incoming.clock.now_as_instant()
+        self.clock().now_as_instant()
     }
 
     /// Starts a post with options.
     #[inline]
     #[track_caller]
-    pub fn task<F: FnOnce() + 'static>(&self, task: F) -> TaskBuilder<'_, Self, F> {
+    pub fn task<T, F: FnOnce() -> T + 'static>(&self, task: F) -> TaskBuilder<'_, Self, F> {
         TaskBuilder::new(self, task)
     }
 
@@ -92,6 +94,71 @@ impl LocalRunner {
     pub fn observe(&self, observer: impl Observer) -> Subscription {
         self.core.add_observer(Rc::new(observer))
     }
+}
+
+/// What features use of this thread's loop. They know nothing else of it.
+impl LocalRunner {
+    #[track_caller]
+    pub(crate) fn expect_current() -> Self {
+        Self { core: Core::expect_current() }
+    }
+
+    #[inline]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.core.incoming.clock
+    }
+
+    #[inline]
+    pub(crate) fn backlog(&self) -> &Arc<Backlog> {
+        &self.core.incoming.backlog
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.core.incoming.wake_state.is_closed()
+    }
+
+    /// See [`TaskRunner::id`].
+    #[inline]
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.core.incoming).addr()
+    }
+
+    #[inline]
+    pub(crate) fn locals(&self) -> &LoopLocals {
+        &self.core.locals
+    }
+
+    /// The origin and options of the innermost task on the stack.
+    #[inline]
+    pub(crate) fn running(&self) -> Header {
+        self.core.running.get().header
+    }
+
+    #[inline]
+    pub(crate) fn submit<F>(&self, header: Header, when: When, task: F) -> Result<(), PostError>
+    where
+        F: FnOnce() + 'static,
+    {
+        let core = &*self.core;
+        match when.deadline(self.clock()) {
+            None => with_probe!(core.incoming, header, None, |task| core.push(header, || task)),
+            deadline => self.submit_in_slot(header, deadline, task).map(drop),
+        }
+    }
+
+    /// Posts a task that is delayed, or cancelable, or both.
+    #[inline]
+    pub(crate) fn submit_in_slot(
+        &self,
+        header: Header,
+        deadline: Option<Time>,
+        task: impl FnOnce() + 'static,
+    ) -> Result<Key, PostError> {
+        let core = &*self.core;
+        with_probe!(core.incoming, header, deadline, |task| core
+            .push_in_slot(header, deadline, task))
+    }
 
     /// Drops the task once the queue is no longer borrowed.
     #[inline]
@@ -100,41 +167,38 @@ impl LocalRunner {
         closure.is_some()
     }
 
-    #[inline]
-    pub(crate) fn submit<F>(&self, header: Header, when: When, task: F) -> Result<(), PostError>
-    where
-        F: FnOnce() + 'static,
-    {
-        if !when.is_now() {
-            return self
-                .submit_in_slot(header, when.deadline(&self.core.incoming.clock), task)
-                .map(drop);
-        }
-        self.core.push(header, task)?;
-        self.core.incoming.attention.signal(News::NONE).send();
-        Ok(())
+    pub(crate) fn is_pending(&self, key: Key) -> bool {
+        self.core.work.borrow().is_pending(key)
     }
 
-    #[inline]
-    pub(crate) fn submit_in_slot<F>(
-        &self,
-        header: Header,
-        deadline: Option<Time>,
-        task: F,
-    ) -> Result<Key, PostError>
-    where
-        F: FnOnce() + 'static,
-    {
-        let Core { incoming, work, .. } = &*self.core;
-
-        let mut work = work.borrow_mut();
-        work.admit(header)?;
-        let (key, is_news) = work.push_in_slot(header, deadline, task);
-        drop(work);
-        if is_news {
-            incoming.attention.signal(News::NONE).send();
+    /// Runs `code`, which was never queued, as the diagnostic tools would a task with `header`.
+    pub(crate) fn run_in_place(&self, header: Header, code: impl FnOnce()) {
+        match &self.core.monitor {
+            Some(monitor) => monitor.run_in_place(header, code),
+            None => code(),
         }
-        Ok(key)
+    }
+
+    /// Adds 1 as a precise timer is made, and -1 as it ends.
+    pub(crate) fn count_precise_timer(&self, change: isize) {
+        self.core.work.borrow_mut().count_precise_timer(change);
+    }
+
+    /// Has the loop collect from `source` whenever it is notified, until the guard is dropped.
+    pub(crate) fn add_source(&self, source: Weak<dyn Source>) -> SourceGuard {
+        let notifier = self.core.work.borrow_mut().add_source(source);
+        SourceGuard { runner: self.clone(), notifier }
+    }
+}
+
+pub(crate) struct SourceGuard {
+    pub(crate) runner: LocalRunner,
+    pub(crate) notifier: Notifier,
+}
+
+impl Drop for SourceGuard {
+    fn drop(&mut self) {
+        self.runner.core.work.borrow_mut().remove_source(&self.notifier);
     }
 }
 

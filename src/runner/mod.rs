@@ -3,6 +3,7 @@
 mod builder;
 mod handle;
 mod local;
+mod owner;
 mod remote;
 mod typed;
 
@@ -10,6 +11,7 @@ pub use builder::TaskBuilder;
 pub(crate) use builder::When;
 pub use handle::{LocalTaskHandle, TaskHandle};
 pub use local::LocalRunner;
+pub(crate) use local::SourceGuard;
 pub use remote::TaskRunner;
 pub use typed::{TypedLocalRunner, TypedRunner};
 
@@ -52,3 +54,51 @@ macro_rules! post_shorthands {
     };
 }
 use post_shorthands;
+
+/// The options that tasks, futures, messages and timers share. The type has `fn map_header`.
+macro_rules! task_options {
+    () => {
+        /// Sets how urgent it is.
+        #[inline]
+        pub fn priority(self, priority: $crate::Priority) -> Self {
+            self.map_header(|header| header.with_priority(priority))
+        }
+
+        /// Keeps it out of nested runs: it waits until no task or callback is on the stack.
+        #[inline]
+        pub fn non_nestable(self) -> Self {
+            self.map_header(|header| header.with($crate::task::Flag::NonNestable))
+        }
+
+        /// Lets it run while a barrier is up. A full backlog does not refuse it either.
+        #[inline]
+        pub fn pass_barriers(self) -> Self {
+            self.map_header(|header| header.with($crate::task::Flag::PassesBarriers))
+        }
+    };
+}
+pub(crate) use task_options;
+
+/// Evaluates `$post` with `$task` wrapped in a probe, if the loop has a diagnostic tool on.
+macro_rules! with_probe {
+    ($incoming:expr, $header:expr, $deadline:expr, |$task:ident| $post:expr) => {
+        if $incoming.probes.are_on() {
+            $crate::runner::rarely(move || {
+                let probe = $incoming.probe($header, $deadline);
+                let $task = move || probe.run($task);
+                $post
+            })
+        } else {
+            $post
+        }
+    };
+}
+use with_probe;
+
+/// Keeps a path that is off by default out of the code that every post inlines. Give it a `move`
+/// closure: what that borrows must be spilled to memory on the common path too.
+#[cold]
+#[inline(never)]
+fn rarely<R>(path: impl FnOnce() -> R) -> R {
+    path()
+}

@@ -1,18 +1,20 @@
 //! Posting from any thread.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::builder::When;
-use super::{LocalRunner, TaskBuilder};
+use super::{LocalRunner, TaskBuilder, TaskHandle, rarely, with_probe};
 use crate::PostError;
-use crate::queue::{IncomingQueue, News, Signal};
+use crate::backlog::Backlog;
+use crate::diagnostics::Probe;
+use crate::queue::{CancelableQueue, IncomingQueue, Item, ItemId, Items, Notifier};
 use crate::runtime::Core;
-use crate::table::Key;
-use crate::task::Header;
-use crate::time::Time;
+use crate::task::{Closure, Flag, Header, Place};
+use crate::time::{Clock, Time};
 
 /// Posts tasks to one loop, from any thread, whatever its pump.
 ///
@@ -47,7 +49,7 @@ impl TaskRunner {
 
     /// The time on the loop's clock, which delays and deadlines count on.
     pub fn now(&self) -> Instant {
-        self.incoming.clock.now_as_instant()
+        self.clock().now_as_instant()
     }
 
     /// Starts a post with options.
@@ -58,52 +60,139 @@ impl TaskRunner {
     }
 
     super::post_shorthands!(FnOnce() + Send + 'static);
+}
+
+/// What features use of the place where tasks go. They know nothing else of it.
+impl TaskRunner {
+    #[inline]
+    pub(crate) fn clock(&self) -> &Clock {
+        &self.incoming.clock
+    }
+
+    #[inline]
+    pub(crate) fn backlog(&self) -> &Arc<Backlog> {
+        &self.incoming.backlog
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.incoming.wake_state.is_closed()
+    }
+
+    /// The runner for this thread's loop, if that is where the tasks go.
+    #[inline]
+    pub(crate) fn as_local(&self) -> Option<LocalRunner> {
+        Core::owning(&self.incoming).map(|core| LocalRunner { core })
+    }
+
+    /// Tells this runner's loop from every other that is alive.
+    #[inline]
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.incoming).addr()
+    }
+
+    /// Disconnects when the loop closes, for a thread that must not stay blocked then.
+    pub(crate) fn closing(&self) -> &crossbeam_channel::Receiver<Infallible> {
+        &self.incoming.closing
+    }
+
+    /// The place in the loop's order for an item of a [`Source`](crate::queue::Source).
+    #[inline]
+    pub(crate) fn unique_place(&self) -> Place {
+        self.incoming.unique_place()
+    }
+
+    /// Tells the loop that an immediate item with `header` has been published in a source.
+    #[inline]
+    pub(crate) fn notify_source(&self, notifier: &Notifier, header: Header) {
+        self.incoming.announce(Some(notifier), header, None);
+    }
+
+    /// Posts to `queue`, which belongs to a source of this runner's loop.
+    pub(crate) fn submit_item<T>(
+        &self,
+        queue: &CancelableQueue<T>,
+        item: Item<T>,
+    ) -> Result<ItemId, PostError> {
+        queue.push(&self.incoming, item)
+    }
+
+    /// Gives `access` the items in `queue`, which belongs to a source of this runner's loop.
+    #[inline]
+    pub(crate) fn with_items<T, R>(
+        &self,
+        queue: &CancelableQueue<T>,
+        access: impl FnOnce(&mut Items<T>) -> R,
+    ) -> R {
+        queue.with(&self.incoming, access)
+    }
+
+    /// Notes a post for the diagnostic tools, if any is on.
+    pub(crate) fn probe(&self, header: Header, deadline: Option<Time>) -> Option<Box<Probe>> {
+        self.incoming.probes.are_on().then(|| Box::new(self.incoming.probe(header, deadline)))
+    }
 
     #[inline]
     pub(crate) fn submit<F>(&self, header: Header, when: When, task: F) -> Result<(), PostError>
     where
         F: FnOnce() + Send + 'static,
     {
-        if when.is_now() {
-            return self.enqueue(header, task).map(Signal::send);
-        }
-        let deadline = when.deadline(&self.incoming.clock);
-        match Core::owning(&self.incoming) {
-            Some(core) => LocalRunner { core }.submit_in_slot(header, deadline, task).map(drop),
-            None => self.submit_in_slot(header, deadline, task).map(drop),
-        }
-    }
-
-    /// An immediate post, for a caller that sends the signal once it holds no lock.
-    #[inline]
-    pub(crate) fn enqueue<F>(&self, header: Header, task: F) -> Result<Signal<'_>, PostError>
-    where
-        F: FnOnce() + Send + 'static,
-    {
-        match Core::owning(&self.incoming) {
-            Some(core) => {
-                core.push(header, task)?;
-                Ok(self.incoming.attention.signal(News::NONE))
-            }
-            None => self.incoming.push(header, task),
+        let Some(deadline) = when.deadline(self.clock()) else {
+            return self.submit_with(header, || task);
+        };
+        let incoming = &*self.incoming;
+        match self.as_local() {
+            Some(local) => local.submit_in_slot(header, Some(deadline), task).map(drop),
+            None => with_probe!(incoming, header, Some(deadline), |task| {
+                incoming.push_delayed(header, deadline, task)
+            }),
         }
     }
 
+    /// Posts the immediate task that `make` gives. It is called only if the post is accepted, and
+    /// runs no user code.
     #[inline]
-    pub(crate) fn submit_in_slot<F>(
+    pub(crate) fn submit_with<F: FnOnce() + Send + 'static>(
+        &self,
+        header: Header,
+        make: impl FnOnce() -> F,
+    ) -> Result<(), PostError> {
+        if !self.incoming.probes.are_on() {
+            return self.push(header, make);
+        }
+        rarely(move || {
+            let probe = self.incoming.probe(header, None);
+            self.push(header, move || {
+                let task = make();
+                move || probe.run(task)
+            })
+        })
+    }
+
+    #[inline]
+    fn push<F: FnOnce() + Send + 'static>(
+        &self,
+        header: Header,
+        make: impl FnOnce() -> F,
+    ) -> Result<(), PostError> {
+        match Core::owning(&self.incoming) {
+            Some(core) => core.push(header, make),
+            None => self.incoming.push(header, make),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn submit_cancelable(
         &self,
         header: Header,
         deadline: Option<Time>,
-        task: F,
-    ) -> Result<Key, PostError>
-    where
-        F: FnOnce() + Send + 'static,
-    {
-        let (key, signal) = self.incoming.push_in_slot(header, deadline, task)?;
-        if let Some(signal) = signal {
-            signal.send();
-        }
-        Ok(key)
+        task: impl FnOnce() + Send + 'static,
+    ) -> Result<TaskHandle, PostError> {
+        let (incoming, header) = (&*self.incoming, header.with(Flag::Cancelable));
+        let value =
+            with_probe!(incoming, header, deadline, |task| Closure::new(task, &incoming.backlog));
+        let id = incoming.cancelable.push(incoming, Item { header, deadline, key: None, value })?;
+        Ok(TaskHandle { runner: self.clone(), id })
     }
 }
 

@@ -1,12 +1,12 @@
 //! Telling users what the loop is doing.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::Location;
 use std::rc::{Rc, Weak};
 
-use super::Core;
-use crate::sync::AtomicU64;
+use super::{Contained, Core, catch};
 use crate::task::Origin;
 
 /// Sees what a loop does. Register one with [`LocalRunner::observe`](crate::LocalRunner::observe).
@@ -69,7 +69,9 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         if let Some(core) = self.core.upgrade() {
-            drop((core.observers.of_tasks.remove(self.id), core.observers.of_idle.remove(self.id)));
+            let observer = core.observers.by_id.borrow_mut().remove(&self.id);
+            drop(observer);
+            core.idle_handlers.remove(self.id);
         }
     }
 }
@@ -80,77 +82,33 @@ impl fmt::Debug for Subscription {
     }
 }
 
-/// Returns whether to stay registered.
-type IdleHandler = RefCell<dyn FnMut() -> bool>;
-
 #[derive(Default)]
-pub(crate) struct Observers {
-    of_tasks: List<dyn Observer>,
-    of_idle: List<IdleHandler>,
+pub(super) struct Observers {
+    by_id: RefCell<BTreeMap<u64, (Origin, Rc<dyn Observer>)>>,
+    /// Idle handlers take their ids from here too.
     next_id: Cell<u64>,
-    closed: Cell<bool>,
+    are_dropped: Cell<bool>,
 }
 
 impl Observers {
     #[inline]
-    pub(super) fn want_tasks(&self) -> bool {
-        !self.of_tasks.0.borrow().is_empty()
-    }
-
-    #[inline]
-    pub(super) fn want_idle(&self) -> bool {
-        !self.of_idle.0.borrow().is_empty()
-    }
-}
-
-/// Sorted by id, so that a walk can find its place again after each call.
-struct List<T: ?Sized>(RefCell<Vec<(u64, Origin, Rc<T>)>>);
-
-impl<T: ?Sized> Default for List<T> {
-    fn default() -> Self {
-        Self(RefCell::default())
-    }
-}
-
-impl<T: ?Sized> List<T> {
-    fn remove(&self, id: u64) -> Option<Rc<T>> {
-        let mut entries = self.0.borrow_mut();
-        let index = entries.binary_search_by_key(&id, |entry| entry.0).ok()?;
-        Some(entries.remove(index).2)
-    }
-
-    /// The entries older than `end`, with no borrow held between two of them.
-    fn walk(&self, end: u64) -> impl Iterator<Item = (u64, Origin, Rc<T>)> {
-        let mut next = 0;
-        std::iter::from_fn(move || {
-            let entries = self.0.borrow();
-            let entry = entries.get(entries.partition_point(|entry| entry.0 < next))?;
-            next = entry.0 + 1;
-            (entry.0 < end).then(|| entry.clone())
-        })
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_id.borrow().is_empty()
     }
 }
 
 impl Core {
     #[track_caller]
     pub(crate) fn add_observer(self: &Rc<Self>, observer: Rc<dyn Observer>) -> Subscription {
-        self.subscribe(&self.observers.of_tasks, observer)
+        let origin = Location::caller();
+        self.subscribe(|id| _ = self.observers.by_id.borrow_mut().insert(id, (origin, observer)))
     }
 
-    #[track_caller]
-    pub(crate) fn add_idle_handler(self: &Rc<Self>, handler: Rc<IdleHandler>) -> Subscription {
-        let subscription = self.subscribe(&self.observers.of_idle, handler);
-        // It gets its first call even if the loop is idle already.
-        self.was_busy.set(true);
-        self.incoming.attention.signal(crate::queue::News::NONE).send();
-        subscription
-    }
-
-    #[track_caller]
-    fn subscribe<T: ?Sized>(self: &Rc<Self>, list: &List<T>, entry: Rc<T>) -> Subscription {
+    /// Calls `register` with a new id, unless the loop has been destroyed.
+    pub(super) fn subscribe(self: &Rc<Self>, register: impl FnOnce(u64)) -> Subscription {
         let id = self.observers.next_id.replace(self.observers.next_id.get() + 1);
-        if !self.observers.closed.get() {
-            list.0.borrow_mut().push((id, Location::caller(), entry));
+        if !self.observers.are_dropped.get() {
+            register(id);
         }
         Subscription { core: Rc::downgrade(self), id }
     }
@@ -159,21 +117,28 @@ impl Core {
         self.notify_up_to(self.observers.next_id.get(), event);
     }
 
+    /// Tells the observers whose ids are below `end`, with no borrow held while one runs.
     fn notify_up_to(&self, end: u64, event: impl Fn(&dyn Observer)) {
-        let _level = self.enter_callback();
-        for (_, origin, observer) in self.observers.of_tasks.walk(end) {
-            let event = &event;
-            self.catch(origin, move || event(&*observer));
+        let _nesting = self.enter_callback();
+        let first_from = |id| {
+            self.observers.by_id.borrow().range(id..end).next().map(|(id, it)| (*id, it.clone()))
+        };
+        let mut next_id = 0;
+        while let Some((id, (origin, observer))) = first_from(next_id) {
+            next_id = id + 1;
+            // It may unsubscribe, which makes this its last reference.
+            let observer = Contained::new(origin, observer);
+            catch(origin, || event(&**observer));
         }
     }
 
     /// Runs `task` between the observers' two calls.
     pub(super) fn observe(&self, origin: Origin, task: impl FnOnce()) {
-        let end = self.observers.want_tasks().then(|| self.observers.next_id.get());
+        let end = (!self.observers.is_empty()).then(|| self.observers.next_id.get());
         if let Some(end) = end {
             self.notify_up_to(end, |observer| observer.before_task(origin));
         }
-        self.catch(origin, task);
+        catch(origin, task);
         if let Some(end) = end {
             self.notify_up_to(end, |observer| observer.after_task(origin));
         }
@@ -187,35 +152,11 @@ impl Core {
         });
     }
 
-    /// Runs the idle handlers if the loop has just gone from busy to idle, and says whether it did.
-    #[inline]
-    pub(super) fn run_idle_handlers(&self, nested: bool, limit: &AtomicU64) -> bool {
-        if !self.observers.want_idle()
-            || self.has_ready_task(nested, limit)
-            || self.work.borrow().has_barrier()
-            || !self.was_busy.take()
-        {
-            return false;
+    pub(super) fn drop_subscribers(&self) {
+        self.observers.are_dropped.set(true);
+        for (origin, observer) in self.observers.by_id.take().into_values() {
+            catch(origin, || drop(observer));
         }
-        let _level = self.enter_callback();
-        for (id, origin, handler) in self.observers.of_idle.walk(self.observers.next_id.get()) {
-            self.observe_callback(origin, move || {
-                // One that is on the stack is not re-entered.
-                if handler.try_borrow_mut().is_ok_and(|mut handler| !handler()) {
-                    self.observers.of_idle.remove(id);
-                }
-            });
-        }
-        true
-    }
-
-    pub(super) fn drop_observers(&self) {
-        self.observers.closed.set(true);
-        for (_, origin, observer) in self.observers.of_tasks.0.take() {
-            self.catch(origin, || drop(observer));
-        }
-        for (_, origin, handler) in self.observers.of_idle.0.take() {
-            self.catch(origin, || drop(handler));
-        }
+        self.idle_handlers.drop_all();
     }
 }

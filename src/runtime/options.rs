@@ -37,9 +37,10 @@ impl LoopOptions {
     /// How many bytes of waiting tasks make a post fail with
     /// [`PostError::Full`](crate::PostError::Full). The default is 1 GiB.
     ///
-    /// A task counts 24 bytes (88 if delayed or cancelable) plus its captures, but not the heap
-    /// memory that those own. A future or a `call` counts until it starts, and its captures only if
-    /// they exceed 128 bytes. The count moves in steps of 32 KiB.
+    /// It counts what the library allocates for waiting work, to within a factor of two: 64 bytes
+    /// for a small task, 88 for a delayed one, and larger captures by their size. It does not count
+    /// the heap memory that captures own, or a future that has started. The count moves in steps
+    /// of up to 32 KiB.
     pub fn backlog_limit(mut self, bytes: usize) -> Self {
         self.backlog_limit = bytes;
         self

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
-use super::Core;
+use super::panics::watch_for_thread_exit;
 use super::slice::SliceEnd;
+use super::{Core, catch};
 use crate::RunError;
 use crate::pump::{NextWork, SLICE, Wait};
-use crate::queue::{IncomingQueue, NO_LIMIT, News};
-use crate::sync::{AtomicBool, AtomicU64, real_now};
+use crate::queue::{IncomingQueue, NO_LIMIT, RunLevel};
+use crate::sync::{AtomicBool, AtomicU64};
 use crate::task::Origin;
+use crate::time::RecentTime;
 
 /// A loop that does not sleep polls for native events at least this often between slices.
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
@@ -19,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_micros(20);
 /// How a run is told to end.
 pub(super) struct Quit {
     pub(super) incoming: Arc<IncomingQueue>,
-    /// The run takes tasks from before this epoch, and ends when it has none.
+    /// The run takes tasks from before this place, and ends when it has none.
     pub(super) limit: AtomicU64,
     pub(super) when_idle: AtomicBool,
 }
@@ -35,17 +37,18 @@ pub(super) fn run(
     let pump = core.pump.as_wait().ok_or(RunError::HostOwned)?;
     let nested = core.is_nested();
     let runs_tasks = !nested || nested_tasks;
-    let now = real_now();
-    let may_hang = nested || !core.runs_past_panics.get();
-    let hung_at =
-        core.mock.as_ref().filter(|_| may_hang).and_then(|mock| now.checked_add(mock.timeout));
+    watch_for_thread_exit();
+    let now = RecentTime::now();
+    let may_hang = nested || !core.panics.are_kept_for_stop.get();
+    let mock = core.mock.as_ref().filter(|_| may_hang);
+    let hung_at = mock.and_then(|(mock, _)| now.instant.checked_add(mock.timeout));
     let mut run =
-        Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now, hung_at };
-    core.incoming.attention.mark_awake();
+        Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now.instant, hung_at };
+    core.incoming.wake_state.mark_awake();
     if !nested {
         let result = run.until_done(is_done);
         // A host may take over from here.
-        core.incoming.attention.wake_pump();
+        core.incoming.wake_state.force_wake();
         result
     } else if core.can_nest() {
         core.nest(None, || run.until_done(is_done))
@@ -62,41 +65,41 @@ struct Run<'a> {
     origin: Origin,
     nested: bool,
     runs_tasks: bool,
-    /// The last reading of the real clock.
-    now: Instant,
+    now: RecentTime,
     last_poll: Instant,
     /// Under mock time, when the run fails the test.
     hung_at: Option<Instant>,
 }
 
-impl Run<'_> {
+impl<'a> Run<'a> {
     fn until_done(&mut self, is_done: &mut dyn FnMut() -> bool) -> Result<(), RunError> {
         loop {
             self.until_quit()?;
             // First, because `is_done` may open a nested run in which the next quit comes.
             self.quit.limit.store(NO_LIMIT, Release);
-            let level = self.core.enter_callback();
+            let nesting = self.core.enter_callback();
             if self.must_report_panic() || is_done() {
                 return Ok(());
             }
-            drop(level);
-            self.now = real_now();
+            drop(nesting);
+            self.now = RecentTime::now();
             self.poll_if_due()?;
         }
     }
 
+    /// Each way round this loop gives the pump a turn, except the one that leads to its end.
     fn until_quit(&mut self) -> Result<(), RunError> {
         loop {
             // Read first: the slice then sees every post that came before the quit.
             let was_quitting = self.is_quitting();
-            let end = self.slice();
+            let end = self.slice(was_quitting);
             if self.core.work.borrow().shutdown().is_some() {
                 return Err(RunError::Stopped);
             }
             if self.must_report_panic() || was_quitting && end == SliceEnd::Drained {
                 return Ok(());
             }
-            if self.hung_at.is_some_and(|hung_at| self.now >= hung_at) {
+            if self.hung_at.is_some_and(|hung_at| self.now.instant >= hung_at) {
                 panic!(
                     "the run made at {} did not end within its mock clock's timeout\n{}",
                     self.origin,
@@ -107,23 +110,26 @@ impl Run<'_> {
                 self.poll()?;
             } else if self.is_quitting() {
                 continue;
-            } else if self.quit.when_idle.load(Acquire) {
-                if !self.poll()? && self.is_idle() {
-                    return Ok(());
-                }
-            } else if !self.run_idle_handlers() {
+            } else if !self.quit.when_idle.load(Acquire) {
                 self.rest()?;
+            } else if !self.poll()? && self.is_idle() {
+                return Ok(());
             }
         }
     }
 
-    fn slice(&mut self) -> SliceEnd {
+    /// `None` if this run serves only native events.
+    fn level(&self, exact: bool) -> Option<RunLevel<'a>> {
+        self.runs_tasks.then_some(RunLevel { nested: self.nested, limit: &self.quit.limit, exact })
+    }
+
+    fn slice(&mut self, exact: bool) -> SliceEnd {
         if self.must_report_panic() {
             SliceEnd::Interrupted
-        } else if self.runs_tasks {
-            self.core.run_slice(self.nested, &self.quit.limit, SLICE, &mut self.now)
+        } else if let Some(level) = self.level(exact) {
+            self.core.run_slice(level, SLICE, &mut self.now)
         } else {
-            self.core.work.borrow_mut().take_news();
+            self.core.work.borrow_mut().collect_news();
             SliceEnd::Drained
         }
     }
@@ -133,52 +139,44 @@ impl Run<'_> {
     }
 
     fn must_report_panic(&self) -> bool {
-        !self.nested && self.core.panic_is_due.get()
+        !self.nested && self.core.panics.is_due.get()
     }
 
-    fn has_ready_task(&self) -> bool {
-        self.runs_tasks && self.core.has_ready_task(self.nested, &self.quit.limit)
-    }
-
-    fn is_idle(&mut self) -> bool {
-        !self.has_ready_task() && !self.run_idle_handlers()
-    }
-
-    fn run_idle_handlers(&mut self) -> bool {
-        let ran = self.runs_tasks && self.core.run_idle_handlers(self.nested, &self.quit.limit);
-        if ran {
-            self.now = real_now();
-        }
-        ran
+    fn is_idle(&self) -> bool {
+        let has_work = |level| self.core.has_ready_task(level) || self.core.has_idle_work(level);
+        !self.level(true).is_some_and(has_work)
     }
 
     /// Returns once there may be something to do.
     fn rest(&mut self) -> Result<(), RunError> {
-        let start = self.now;
+        let start = self.now.instant;
         if self.spin()? {
             return Ok(());
         }
-        let attention = &self.core.incoming.attention;
-        let has_task = self.runs_tasks && self.core.has_task_in_line(self.nested, &self.quit.limit);
-        let is_busy = has_task || self.is_told_to_end();
-        let deadline = match if is_busy { NextWork::Now } else { self.core.fall_asleep() } {
+        // A mock clock moves on once its loops sleep, so they must have served their ready IO.
+        let mock_round = self.core.mock_round();
+        if self.core.mock.is_some() && self.poll()? {
+            return Ok(());
+        }
+        let deadline = match self.core.fall_asleep(self.level(true), mock_round, || self.must_end())
+        {
             NextWork::Now => {
-                self.now = real_now();
+                self.now = RecentTime::now();
                 return self.poll_if_due().map(drop);
             }
-            NextWork::At(deadline) if self.runs_tasks => Some(deadline),
-            _ => self.hung_at,
+            NextWork::At(deadline) => Some(deadline),
+            NextWork::WhenWoken => self.hung_at,
         };
         let dispatched = self.call_pump(|pump| pump.wait(deadline));
-        attention.mark_awake();
-        self.core.spinner.record_sleep(self.now - start, !dispatched? && attention.has(News::ANY));
+        let was_woken = !self.core.incoming.wake_state.mark_awake();
+        self.core.spinner.record_sleep(self.now.instant - start, !dispatched? && was_woken);
         Ok(())
     }
 
-    /// Looking for tasks may have taken the news of a quit or a stop.
-    fn is_told_to_end(&self) -> bool {
+    fn must_end(&self) -> bool {
         self.is_quitting()
             || self.quit.when_idle.load(Acquire)
+            || self.must_report_panic()
             || self.core.work.borrow().shutdown().is_some()
     }
 
@@ -187,16 +185,16 @@ impl Run<'_> {
         let Core { spinner, incoming, work, .. } = self.core;
         let Some(mut spin) = spinner.start().filter(|_| self.runs_tasks) else { return Ok(false) };
         while !spin.is_over() {
-            if self.poll_if_due()?
-                || incoming.clock.now_given(self.now) >= work.borrow().deadline_bound()
-            {
+            let deadline = work.borrow().deadline_bound();
+            if self.poll_if_due()? || incoming.clock.now_given(self.now.instant) >= deadline {
                 // Spinning is for posts. Whatever else keeps a loop busy must not keep it spinning.
                 spin.end(false);
                 spinner.record_sleep(Duration::ZERO, false);
                 return Ok(true);
             }
-            spin.pass_a_moment(incoming, &mut self.now);
-            if incoming.attention.has(News::ANY) {
+            let mut work = work.borrow_mut();
+            let mut has_work = |exact| work.has_remote_task(exact) || work.has_news();
+            if spin.wait_briefly(|| has_work(false), &mut self.now) || has_work(true) {
                 let in_time = !spin.is_over();
                 spin.end(in_time);
                 return Ok(true);
@@ -207,7 +205,7 @@ impl Run<'_> {
     }
 
     fn poll_if_due(&mut self) -> Result<bool, RunError> {
-        if self.now - self.last_poll < POLL_INTERVAL { Ok(false) } else { self.poll() }
+        if self.now.instant - self.last_poll < POLL_INTERVAL { Ok(false) } else { self.poll() }
     }
 
     fn poll(&mut self) -> Result<bool, RunError> {
@@ -218,11 +216,11 @@ impl Run<'_> {
         &mut self,
         call: impl FnOnce(&dyn Wait) -> io::Result<bool>,
     ) -> Result<bool, RunError> {
-        let level = self.core.enter_wait(self.runs_tasks);
-        let result = self.core.catch(self.origin, || call(self.pump));
-        drop(level);
-        self.now = real_now();
-        self.last_poll = self.now;
+        let nesting = self.core.enter_wait(self.runs_tasks);
+        let result = catch(self.origin, || call(self.pump));
+        drop(nesting);
+        self.now = RecentTime::now();
+        self.last_poll = self.now.instant;
         result.unwrap_or_else(|| Err(io::Error::other("it panicked"))).map_err(RunError::Pump)
     }
 }

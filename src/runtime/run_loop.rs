@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::Core;
 use super::run::{self, Quit};
-use crate::RunError;
-use crate::queue::{NO_LIMIT, News};
+use crate::queue::NO_LIMIT;
 use crate::sync::{AtomicBool, AtomicU64};
 use crate::task::Origin;
+use crate::{LocalRunner, RunError};
 
 /// One run of this thread's loop. Inside a task or another callback, it is a nested run.
 ///
@@ -35,7 +35,7 @@ pub struct RunLoop {
 
 impl RunLoop {
     /// How many runs and foreign modal loops may be nested inside the outermost run.
-    pub const MAX_NESTING: usize = super::level::MAX_NESTING;
+    pub const MAX_NESTING: usize = super::nesting::MAX_NESTING;
 
     /// Prepares a run of this thread's loop.
     ///
@@ -44,11 +44,12 @@ impl RunLoop {
     #[track_caller]
     #[allow(clippy::new_without_default)] // A default should not need a loop.
     pub fn new() -> Self {
-        Self::of(Core::expect_current())
+        Self::of(&LocalRunner::expect_current())
     }
 
     #[track_caller]
-    pub(crate) fn of(core: Rc<Core>) -> Self {
+    pub(crate) fn of(runner: &LocalRunner) -> Self {
+        let core = Rc::clone(&runner.core);
         let quit = QuitHandle(Arc::new(Quit {
             incoming: Arc::clone(&core.incoming),
             limit: AtomicU64::new(NO_LIMIT),
@@ -87,7 +88,7 @@ impl RunLoop {
     pub(crate) fn run_in_rounds(self, is_done: &mut dyn FnMut() -> bool) -> Result<(), RunError> {
         let result = self.run_until_done_or_panic(is_done);
         if !self.core.is_nested()
-            && let Some(panic) = self.core.take_panic()
+            && let Some(panic) = self.core.panics.take()
         {
             panic.resume();
         }
@@ -105,7 +106,7 @@ impl RunLoop {
 
     /// Runs until told to quit, and leaves the first panic in the loop.
     pub(crate) fn run_past_panics(self) -> Result<(), RunError> {
-        self.core.runs_past_panics.set(true);
+        self.core.panics.are_kept_for_stop.set(true);
         self.run_until_done_or_panic(&mut || true)
     }
 
@@ -135,16 +136,16 @@ impl QuitHandle {
         let Quit { incoming, limit, .. } = &*self.0;
         if Core::owning(incoming).is_some() {
             limit.store(0, Release);
-            incoming.attention.signal(News::NONE).send();
+            incoming.wake_state.wake();
         } else if limit.load(Acquire) == NO_LIMIT {
-            incoming.cut(|epoch| _ = limit.fetch_min(epoch, Release));
+            incoming.cut(|place| _ = limit.fetch_min(place, Release));
         }
     }
 
     /// Ends the run once no task and no native event is ready. It waits for no timer.
     pub fn quit_when_idle(&self) {
         self.0.when_idle.store(true, Release);
-        self.0.incoming.attention.raise(News::CONTROL);
+        self.0.incoming.interrupt();
     }
 }
 

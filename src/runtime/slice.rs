@@ -1,21 +1,18 @@
 //! Running tasks for a bounded time, for a run of ours or for a host.
 
 use std::cell::RefMut;
-use std::mem;
-use std::panic::{self, AssertUnwindSafe};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Acquire;
+use std::time::Duration;
 
 use super::Core;
+use super::panics::watch_for_thread_exit;
 use crate::TaskPanic;
 use crate::pump::{Drive, NextWork};
-use crate::queue::{NO_LIMIT, Next, WorkQueue};
+use crate::queue::{ItemId, NO_LIMIT, Next, Pick, RunLevel, WorkQueue};
 use crate::sync::{AtomicU64, real_now};
-use crate::task::{Fate, Origin};
-
-/// The most tasks between two looks at the clock, which costs as much as two empty tasks.
-const MAX_STRIDE: u32 = 32;
-/// Tasks that take longer than this between two looks are slow, and get a look each.
-const SLOW_STRIDE: Duration = Duration::from_micros(20);
+use crate::task::{Closure, Local, Origin, Task};
+use crate::time::RecentTime;
+use crate::unwind::try_call;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SliceEnd {
@@ -25,65 +22,92 @@ pub(super) enum SliceEnd {
     Interrupted,
 }
 
+/// What the proxy of a task that any thread can cancel does.
+pub(crate) fn run_cancelable(id: ItemId) {
+    if let Some(task) =
+        Core::with_current(|core| core.incoming.cancelable.take_to_run(id)).flatten()
+    {
+        task.run();
+    }
+}
+
 impl Core {
-    /// Runs ready tasks from before the epoch in `limit`. `now` is a recent reading of the real
-    /// clock, and is kept up to date.
+    /// Runs ready tasks, and idle handlers when there are none, until `budget` is spent. It keeps
+    /// `now` up to date.
+    #[inline]
     pub(super) fn run_slice(
         &self,
-        nested: bool,
-        limit: &AtomicU64,
+        level: RunLevel<'_>,
         budget: Duration,
-        now: &mut Instant,
+        now: &mut RecentTime,
     ) -> SliceEnd {
-        let _level = self.enter_callback();
-        let start = *now;
-        let mut stride = 1;
+        let _nesting = self.enter_callback();
+        let start = now.instant;
         loop {
-            self.work.borrow_mut().release_due(*now);
-            if let Some(end) = self.run_tasks(stride, nested, limit) {
-                return end;
+            self.work.borrow_mut().release_due(now.instant);
+            self.note_gap();
+            // The tasks share one `catch_unwind`, which costs as much as the rest of an empty task.
+            match self.catch_task_panic(|| self.run_tasks(level, budget.is_zero(), now)) {
+                None => return SliceEnd::Interrupted,
+                Some(false) => {}
+                Some(true) if !self.has_idle_work(level) => return SliceEnd::Drained,
+                Some(true) if self.has_ready_task(level) => {}
+                Some(true) => self.run_idle_handler(),
             }
-            let last_look = mem::replace(now, real_now());
-            if *now - start >= budget {
+            *now = RecentTime::now();
+            if now.instant - start >= budget || self.panics.is_due.get() && !level.nested {
                 return SliceEnd::Interrupted;
             }
-            stride = if *now - last_look < SLOW_STRIDE { MAX_STRIDE.min(stride * 2) } else { 1 };
         }
     }
 
-    /// Runs `count` tasks, unless the slice must end first. They share one `catch_unwind`, which
-    /// would cost as much as the rest of an empty task.
-    pub(super) fn run_tasks(
-        &self,
-        count: u32,
-        nested: bool,
-        limit: &AtomicU64,
-    ) -> Option<SliceEnd> {
-        self.note_gap();
-        let outer = self.running.get();
-        let tasks = AssertUnwindSafe(|| {
-            for _ in 0..count {
-                let mut work = self.work.borrow_mut();
-                let Some(next) = work.next(nested, limit) else { return Some(SliceEnd::Drained) };
-                self.running.set(next.origin);
-                self.was_busy.set(true);
-                if self.observers.want_tasks() {
-                    self.run_observed_task(work, next);
-                } else {
-                    WorkQueue::consume(work, next, Fate::Run);
-                }
-                if self.panic_is_due.get() && !nested {
-                    return Some(SliceEnd::Interrupted);
-                }
+    /// Runs tasks until `now` is stale or a panic is due. Returns true if there were no more first.
+    #[inline(always)]
+    fn run_tasks(&self, level: RunLevel<'_>, only_one: bool, now: &RecentTime) -> bool {
+        // The time is checked after every other task, so at most two overrun a budget.
+        let mut is_checked = true;
+        loop {
+            let mut work = self.work.borrow_mut();
+            match work.pick(level) {
+                Pick::Task(next) => self.run_task(work, next),
+                Pick::AskAgain => return false,
+                Pick::Nothing => return is_checked || !now.is_stale(),
             }
-            None
+            is_checked = !is_checked;
+            if only_one || self.panics.is_due.get() || is_checked && now.is_stale() {
+                return false;
+            }
+        }
+    }
+
+    /// Runs `tasks`, and blames a panic on the task that was running.
+    #[inline(always)]
+    pub(super) fn catch_task_panic<R>(&self, tasks: impl FnOnce() -> R) -> Option<R> {
+        let outer = self.running.get();
+        let result = try_call(tasks);
+        let origin = self.running.replace(outer).header.origin;
+        result.map_err(|payload| self.panics.keep(TaskPanic::new(origin, payload))).ok()
+    }
+
+    /// Runs `next`, which was picked under this borrow, once the borrow has ended.
+    #[inline(always)]
+    pub(super) fn run_task(&self, mut work: RefMut<'_, WorkQueue>, next: Next) {
+        let Some(closure) = work.remove(next) else { return };
+        drop(work);
+        self.running.set(next);
+        self.busy_count.set(self.busy_count.get() + 1);
+        if self.observers.is_empty() { closure.run() } else { self.run_observed(next, closure) }
+    }
+
+    #[inline(never)]
+    fn run_observed(&self, next: Next, closure: Closure<Local>) {
+        self.starting.borrow_mut().push(Task { header: next.header, closure });
+        self.observe(next.header.origin, || {
+            self.note_gap();
+            let starting = self.starting.borrow_mut().pop();
+            starting.into_iter().for_each(|task| task.closure.run());
         });
-        let ended = panic::catch_unwind(tasks);
-        let origin = self.running.replace(outer);
-        ended.unwrap_or_else(|payload| {
-            self.keep_panic(TaskPanic::new(origin, payload));
-            Some(SliceEnd::Interrupted)
-        })
+        self.note_gap();
     }
 
     /// Keeps the time since the last task from being counted against the next.
@@ -94,57 +118,27 @@ impl Core {
         }
     }
 
-    #[inline(never)]
-    fn run_observed_task(&self, mut work: RefMut<'_, WorkQueue>, next: Next) {
-        let closure = work.take_closure(next);
-        drop(work);
-        if let Some(closure) = closure {
-            self.starting.borrow_mut().push((next.origin, closure));
-            self.observe(next.origin, || {
-                self.note_gap();
-                let starting = self.starting.borrow_mut().pop();
-                if let Some((_, closure)) = starting {
-                    closure.consume(Fate::Run);
-                }
-            });
-            self.note_gap();
-        }
+    /// Whether an idle handler is due, and could be called at this level if no task were ready.
+    #[inline]
+    pub(super) fn has_idle_work(&self, level: RunLevel<'_>) -> bool {
+        self.idle_handlers.any_is_due(self.busy_count.get())
+            && level.limit.load(Acquire) == NO_LIMIT
+            && !self.work.borrow().has_barrier()
+            && self.work.borrow().shutdown().is_none()
     }
 
     /// Whether a task could run now at this level, if the loop looked at the clock.
-    pub(super) fn has_ready_task(&self, nested: bool, limit: &AtomicU64) -> bool {
-        self.work.borrow_mut().release_due(real_now());
-        self.has_task_in_line(nested, limit)
-    }
-
-    /// The same before sleeping, where a real deadline is left to the pump.
-    pub(super) fn has_task_in_line(&self, nested: bool, limit: &AtomicU64) -> bool {
+    pub(super) fn has_ready_task(&self, level: RunLevel<'_>) -> bool {
         let mut work = self.work.borrow_mut();
-        if self.mock.is_some() {
-            work.release_due(real_now());
-        }
-        work.next(nested, limit).is_some()
+        work.release_due(real_now());
+        !matches!(work.pick(RunLevel { exact: true, ..level }), Pick::Nothing)
     }
 
     /// Whether a run until idle from here would run no task.
     #[cfg(feature = "testing")]
     pub(crate) fn is_idle(&self) -> bool {
-        !self.has_ready_task(self.is_nested(), &AtomicU64::new(NO_LIMIT))
-    }
-
-    /// Falls asleep unless there is news, and says when to look again.
-    pub(super) fn fall_asleep(&self) -> NextWork {
-        let mut deadline = self.incoming.clock.instant_of(self.work.borrow_mut().wake_time());
-        if let Some(mock) = &self.mock {
-            // Mock time never passes by itself.
-            deadline = None;
-            mock.note_rest();
-        }
-        if !self.incoming.try_fall_asleep() {
-            return NextWork::Now;
-        }
-        self.incoming.pool.trim();
-        deadline.map_or(NextWork::WhenWoken, NextWork::At)
+        let limit = &AtomicU64::new(NO_LIMIT);
+        !self.has_ready_task(RunLevel { nested: self.is_nested(), limit, exact: true })
     }
 }
 
@@ -154,17 +148,18 @@ impl Drive for Core {
         if !self.tasks_allowed() {
             return NextWork::WhenWoken;
         }
-        let (nested, no_limit) = (self.is_nested(), AtomicU64::new(NO_LIMIT));
-        self.incoming.attention.mark_awake();
-        if !nested {
+        watch_for_thread_exit();
+        let level =
+            RunLevel { nested: self.is_nested(), limit: &AtomicU64::new(NO_LIMIT), exact: true };
+        let mock_round = self.mock_round();
+        self.incoming.wake_state.mark_awake();
+        if !level.nested {
             // The host has had its chance to take an earlier panic.
-            self.panic_is_due.set(false);
+            self.panics.is_due.set(false);
         }
-        self.run_slice(nested, &no_limit, budget, &mut real_now());
-        self.run_idle_handlers(nested, &no_limit);
-        let is_busy = self.has_task_in_line(nested, &no_limit);
+        self.run_slice(level, budget, &mut RecentTime::now());
         self.owes_wake.set(false);
-        if is_busy { NextWork::Now } else { self.fall_asleep() }
+        self.fall_asleep(Some(level), mock_round, || false)
     }
 
     fn may_run_tasks(&self) -> bool {
@@ -186,6 +181,6 @@ impl Drive for Core {
     }
 
     fn take_panic(&self) -> Option<TaskPanic> {
-        Core::take_panic(self)
+        self.panics.take()
     }
 }

@@ -5,15 +5,15 @@
 
 use std::cell::Cell;
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{mem, thread};
 
-use crate::queue::{IncomingQueue, News};
-use crate::sync::{real_now, spin_loop, yield_now};
+use crate::sync::{spin_loop, yield_now};
+use crate::time::RecentTime;
 
 /// CPU time enough for a sleeping peer to wake and answer.
 const FULL_SPIN: Duration = Duration::from_micros(50);
-/// A spinner offers its core to other threads after this. A loop that doubts spins only this long.
+/// A spinner offers its core to other threads after this. After a failure it stops here.
 const BRIEF_SPIN: Duration = Duration::from_micros(4);
 /// What a yield costs. One that is over this soon found no other thread to run.
 const YIELD: Duration = Duration::from_micros(1);
@@ -33,7 +33,7 @@ pub(super) struct Spinner {
     enabled: bool,
     last_wait_was_short: Cell<bool>,
     /// Short waits still to see before the next full spin.
-    doubt: Cell<u32>,
+    waits_to_skip: Cell<u32>,
     backoff: Cell<u32>,
     /// No other thread wanted this core at the last yield.
     has_core: Cell<bool>,
@@ -44,7 +44,7 @@ impl Spinner {
         Self {
             enabled,
             last_wait_was_short: Cell::new(false),
-            doubt: Cell::new(1),
+            waits_to_skip: Cell::new(1),
             backoff: Cell::new(1),
             has_core: Cell::new(false),
         }
@@ -53,7 +53,7 @@ impl Spinner {
     /// `None` if the loop should sleep at once.
     #[inline]
     pub(super) fn start(&self) -> Option<Spin<'_>> {
-        let is_full = self.doubt.get() == 0;
+        let is_full = self.waits_to_skip.get() == 0;
         let is_worthwhile = self.last_wait_was_short.get() && (is_full || has_many_cores());
         (self.enabled && is_worthwhile).then_some(Spin {
             spinner: self,
@@ -65,7 +65,8 @@ impl Spinner {
     /// `posted` tells whether a post is what ended the sleep.
     pub(super) fn record_sleep(&self, waited: Duration, posted: bool) {
         self.last_wait_was_short.set(posted && waited < SHORT_WAIT);
-        self.doubt.set(self.doubt.get().saturating_sub(self.last_wait_was_short.get().into()));
+        self.waits_to_skip
+            .set(self.waits_to_skip.get().saturating_sub(self.last_wait_was_short.get().into()));
     }
 }
 
@@ -83,17 +84,17 @@ impl Spin<'_> {
         self.spent >= if self.is_full { FULL_SPIN } else { BRIEF_SPIN }
     }
 
-    /// Passes a moment, and brings `now` up to date. News that cuts the moment short is not kept
-    /// waiting for the clock.
+    /// Spins or yields for about a microsecond, and brings `now` up to date. If `has_work` ends the
+    /// spin, it returns true at once instead, so that the task does not wait for the clock.
     #[inline]
-    pub(super) fn pass_a_moment(&mut self, incoming: &IncomingQueue, now: &mut Instant) {
-        let has_news = |_| {
-            spin_loop();
-            incoming.attention.has(News::ANY)
-        };
+    pub(super) fn wait_briefly(
+        &mut self,
+        mut has_work: impl FnMut() -> bool,
+        now: &mut RecentTime,
+    ) -> bool {
         let mut lap = || {
-            let before = mem::replace(now, real_now());
-            *now - before
+            let before = mem::replace(now, RecentTime::now());
+            now.instant - before.instant
         };
         if self.is_full && (!self.spinner.has_core.get() || self.spent >= BRIEF_SPIN) {
             yield_now();
@@ -101,20 +102,23 @@ impl Spin<'_> {
             self.spinner.has_core.set(away < YIELD && has_many_cores());
             // A busy thread kept the core for its whole turn. A sleeper would have been woken.
             self.spent += if away > SHORT_WAIT { FULL_SPIN } else { away.min(YIELD) };
-        } else if !(0..32).any(has_news) {
+        } else if (0..32).any(|_| (spin_loop(), has_work()).1) {
+            return true;
+        } else {
             self.spent += lap();
         }
+        false
     }
 
     /// `caught` tells whether it found a post in time.
     #[inline]
     pub(super) fn end(self, caught: bool) {
-        let Spinner { doubt, backoff, .. } = self.spinner;
+        let Spinner { waits_to_skip, backoff, .. } = self.spinner;
         if caught {
-            doubt.set(doubt.get() / 2);
+            waits_to_skip.set(waits_to_skip.get() / 2);
             backoff.set(1.max(backoff.get() - 1));
         } else if self.is_full {
-            doubt.set(backoff.get());
+            waits_to_skip.set(backoff.get());
             backoff.set(MAX_BACKOFF.min(backoff.get() * 2));
         }
     }

@@ -1,24 +1,28 @@
 //! A loop's state on its own thread, from its binding to its destruction.
 
 use std::cell::{Cell, RefCell};
-use std::mem::{self, ManuallyDrop};
-use std::panic::{self, AssertUnwindSafe, Location};
+use std::mem::ManuallyDrop;
+use std::panic::Location;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::LoopOptions;
-use super::level::Level;
-use super::mock::MockTime;
+use super::idle::IdleHandlers;
+use super::locals::LoopLocals;
+use super::mock::{MockLoop, MockTime};
+use super::nesting::NestingState;
 use super::observers::Observers;
-use super::spin::{Spinner, has_many_cores};
-use super::values::Values;
+use super::panics::Panics;
+use super::spin::Spinner;
+use super::{LoopOptions, catch};
+use crate::PostError;
+use crate::collections::Key;
 use crate::diagnostics::Monitor;
 use crate::pump::{Driver, Pump};
-use crate::queue::{IncomingQueue, NO_LIMIT, Shutdown, WorkQueue};
+use crate::queue::{IncomingQueue, NO_LIMIT, Next, Pick, RunLevel, Shutdown, WorkQueue};
 use crate::sync::{self, AtomicU64};
-use crate::task::{Closure, Fate, Header, Local, Origin};
-use crate::time::Clock;
-use crate::{PostError, TaskPanic};
+use crate::task::{Header, Local, Task};
+use crate::time::{Clock, Time};
 
 sync::thread_local! {
     /// With no destructor it is faster to reach, and stays usable while the thread exits.
@@ -30,26 +34,24 @@ pub(crate) struct Core {
     /// Never borrowed while user code runs.
     pub(crate) work: RefCell<WorkQueue>,
     pub(crate) pump: Rc<dyn Pump>,
-    pub(crate) values: Values,
-    pub(crate) observers: Observers,
-    /// The origin of the innermost task on the stack.
-    pub(crate) running: Cell<Origin>,
+    pub(crate) locals: LoopLocals,
+    pub(crate) panics: Panics,
+    pub(crate) monitor: Option<Rc<Monitor>>,
+    pub(super) observers: Observers,
+    pub(super) idle_handlers: IdleHandlers,
+    pub(super) nesting: Cell<NestingState>,
+    pub(super) spinner: Spinner,
+    pub(super) mock: Option<(Arc<MockTime>, Arc<MockLoop>)>,
+    /// The innermost task on the stack.
+    pub(crate) running: Cell<Next>,
     /// Tasks that have left the queue and wait for their observers, which may destroy the loop.
-    pub(super) starting: RefCell<Vec<(Origin, Closure<Local>)>>,
-    pub(super) level: Cell<Level>,
+    pub(super) starting: RefCell<Vec<Task<Local>>>,
     /// The pump asked for work where none could run, so it must be woken when some can.
     pub(super) owes_wake: Cell<bool>,
-    /// Something has run since the loop was last idle.
-    pub(super) was_busy: Cell<bool>,
-    pub(super) spinner: Spinner,
-    pub(super) mock: Option<Arc<MockTime>>,
-    pub(crate) monitor: Option<Rc<Monitor>>,
-    /// The first panic that nobody has collected.
-    panic: RefCell<Option<TaskPanic>>,
-    /// There is one, and the outermost level must hand it on.
-    pub(super) panic_is_due: Cell<bool>,
-    /// A `Thread` keeps its first panic for `stop`, and goes on.
-    pub(super) runs_past_panics: Cell<bool>,
+    /// How many tasks and callbacks have begun.
+    pub(crate) busy_count: Cell<u64>,
+    /// See [`clone_incoming`](Self::clone_incoming).
+    spare_references: RefCell<Vec<Arc<IncomingQueue>>>,
 }
 
 impl Core {
@@ -61,32 +63,25 @@ impl Core {
             "this thread already has a MessageLoop: use LocalRunner::current(), or drop it first"
         );
         let clock = options.mock.as_ref().map_or_else(Clock::real, |mock| mock.clock.clone());
-        let incoming = Arc::new(IncomingQueue::new(
-            pump.waker(),
-            clock,
-            options.backlog_limit,
-            options.tools.probes(),
-        ));
-        if let Some(mock) = &options.mock {
-            mock.loops().push(Arc::downgrade(&incoming));
-        }
+        let (incoming, receivers) =
+            IncomingQueue::new(pump.waker(), clock, options.backlog_limit, options.tools.probes());
         let core = Rc::new(Self {
-            work: RefCell::new(WorkQueue::new(&incoming, options.spin && has_many_cores())),
-            incoming,
+            work: RefCell::new(WorkQueue::new(&incoming, receivers)),
             pump,
-            values: Values::new(),
-            observers: Observers::default(),
-            running: Cell::new(Location::caller()),
-            starting: RefCell::default(),
-            level: Cell::new(Level::OUTERMOST),
-            owes_wake: Cell::new(false),
-            was_busy: Cell::new(false),
-            spinner: Spinner::new(options.spin),
-            mock: options.mock,
+            locals: LoopLocals::default(),
+            panics: Panics::default(),
             monitor: Monitor::bind(options.tools),
-            panic: RefCell::new(None),
-            panic_is_due: Cell::new(false),
-            runs_past_panics: Cell::new(false),
+            observers: Observers::default(),
+            idle_handlers: IdleHandlers::default(),
+            nesting: Cell::new(NestingState::OUTERMOST),
+            spinner: Spinner::new(options.spin),
+            mock: options.mock.map(|mock| (Arc::clone(&mock), mock.join(&incoming))),
+            running: Cell::new(Next::outside_tasks(Header::here())),
+            starting: RefCell::default(),
+            owes_wake: Cell::new(false),
+            busy_count: Cell::new(0),
+            spare_references: RefCell::default(),
+            incoming,
         });
         CURRENT.with(|current| current.replace(Some(Rc::clone(&core))));
         core
@@ -96,15 +91,21 @@ impl Core {
         self.pump.attach(Driver(Rc::<Self>::downgrade(self)));
     }
 
+    /// Lends this thread's loop to `access`, which runs no user code.
+    #[inline]
+    pub(crate) fn with_current<R>(access: impl FnOnce(&Rc<Self>) -> R) -> Option<R> {
+        CURRENT.with(|current| current.borrow().as_ref().map(access))
+    }
+
     #[inline]
     pub(crate) fn current() -> Option<Rc<Self>> {
-        CURRENT.with(|current| current.borrow().clone())
+        Self::with_current(Rc::clone)
     }
 
     /// The loop behind `incoming`, if this is its thread.
     #[inline]
     pub(crate) fn owning(incoming: &IncomingQueue) -> Option<Rc<Self>> {
-        Self::current().filter(|core| std::ptr::eq(&*core.incoming, incoming))
+        Self::with_current(|core| std::ptr::eq(&*core.incoming, incoming).then(|| core.clone()))?
     }
 
     #[track_caller]
@@ -113,59 +114,78 @@ impl Core {
             .expect("this thread has no loop: create a MessageLoop first, or use a Thread")
     }
 
-    /// Runs user code, and keeps its panic for the outermost level.
+    /// References are made in batches. One at a time, the count's cache line would follow each
+    /// reply to its worker and back, which doubles the cost of a reply.
     #[inline]
-    pub(crate) fn catch<R>(&self, origin: Origin, code: impl FnOnce() -> R) -> Option<R> {
-        panic::catch_unwind(AssertUnwindSafe(code))
-            .map_err(|payload| self.keep_panic(TaskPanic::new(origin, payload)))
-            .ok()
+    pub(crate) fn clone_incoming(&self) -> Arc<IncomingQueue> {
+        let mut spares = self.spare_references.borrow_mut();
+        spares.pop().unwrap_or_else(|| {
+            spares.resize(32, Arc::clone(&self.incoming));
+            Arc::clone(&self.incoming)
+        })
     }
 
-    #[cold]
-    pub(crate) fn keep_panic(&self, panic: TaskPanic) {
-        tracing::error!(origin = %panic.origin(), "{panic}");
-        self.panic_is_due.set(!self.runs_past_panics.get());
-        if self.panic.borrow().is_none() {
-            self.panic.replace(Some(panic));
-        } else if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(|| drop(panic))) {
-            // Even a payload's destructor can panic.
-            mem::forget(payload);
-        }
-    }
-
-    pub(crate) fn take_panic(&self) -> Option<TaskPanic> {
-        self.panic_is_due.set(false);
-        self.panic.take()
-    }
-
-    /// Queues an immediate task from this thread. The caller then signals.
-    #[inline(always)]
-    pub(crate) fn push(
+    /// Posts the immediate task that `make` gives, from this thread.
+    #[inline]
+    pub(crate) fn push<F: FnOnce() + 'static>(
         &self,
         header: Header,
-        task: impl FnOnce() + 'static,
+        make: impl FnOnce() -> F,
     ) -> Result<(), PostError> {
-        let mut work = self.work.borrow_mut();
-        work.admit(header)?;
-        work.push(header, task);
+        self.incoming.admit(header)?;
+        self.work.borrow_mut().push(header, make());
+        self.incoming.wake_state.wake();
         Ok(())
+    }
+
+    /// Posts a task that is delayed, or cancelable, or both, from this thread.
+    #[inline]
+    pub(crate) fn push_in_slot(
+        &self,
+        header: Header,
+        deadline: Option<Time>,
+        task: impl FnOnce() + 'static,
+    ) -> Result<Key, PostError> {
+        self.incoming.admit(header)?;
+        let (key, is_earliest) = self.work.borrow_mut().push_in_slot(header, deadline, task);
+        if is_earliest {
+            self.incoming.wake_state.wake();
+        }
+        Ok(key)
     }
 
     /// Runs or drops the ready and the held tasks of a closed loop.
     pub(crate) fn drain(&self) {
-        let _level = self.enter_callback();
-        let no_limit = AtomicU64::new(NO_LIMIT);
-        self.work.borrow_mut().start_draining();
+        let _nesting = self.enter_callback();
+        let level = RunLevel { nested: false, limit: &AtomicU64::new(NO_LIMIT), exact: true };
         loop {
-            let mut work = self.work.borrow_mut();
-            let Some(next) = work.next(false, &no_limit) else { return };
-            if work.shutdown() == Some(Shutdown::RunAccepted) {
-                drop(work);
-                self.run_tasks(1, false, &no_limit);
-            } else {
-                self.catch(next.origin, || WorkQueue::consume(work, next, Fate::Drop));
+            let is_complete = self.work.borrow_mut().collect_for_shutdown();
+            while self.drain_one(level) {}
+            if is_complete && !self.work.borrow().has_unfinished_post() {
+                return;
             }
+            // A poster that was accepted has been pre-empted. Sleeping lets it run, even if this
+            // is a real-time thread.
+            sync::sleep(Duration::from_micros(50));
         }
+    }
+
+    /// Returns false if no task is left.
+    fn drain_one(&self, level: RunLevel<'_>) -> bool {
+        let mut work = self.work.borrow_mut();
+        let next = match work.pick(level) {
+            Pick::Task(next) => next,
+            Pick::AskAgain => return true,
+            Pick::Nothing => return false,
+        };
+        if work.shutdown() == Some(Shutdown::RunAccepted) {
+            self.catch_task_panic(|| self.run_task(work, next));
+        } else {
+            let task = work.remove(next);
+            drop(work);
+            catch(next.header.origin, || drop(task));
+        }
+        true
     }
 
     /// Drops all that the loop owns, and unbinds it from the thread. A second call does nothing.
@@ -173,22 +193,23 @@ impl Core {
         if Self::owning(&self.incoming).is_none() {
             return;
         }
-        let _level = self.enter_callback();
+        let _nesting = self.enter_callback();
         self.incoming.close(Shutdown::DropAccepted);
         self.drain();
         let delayed = self.work.borrow_mut().take_delayed();
-        for (origin, closure) in self.starting.take().into_iter().chain(delayed) {
-            self.catch(origin, || drop(closure));
+        let cancelable = self.incoming.cancelable.with(&self.incoming, |items| items.take_all());
+        let cancelable = cancelable.into_iter().map(|(header, it)| (header, it.into_local()));
+        let local = self.starting.take().into_iter().chain(delayed);
+        for (header, closure) in local.map(|task| (task.header, task.closure)).chain(cancelable) {
+            catch(header.origin, || drop(closure));
         }
-        for value in self.values.take_all() {
-            self.catch(Location::caller(), || drop(value));
-        }
-        self.catch(Location::caller(), || self.pump.detach());
+        self.locals.drop_all();
+        catch(Location::caller(), || self.pump.detach());
         self.notify(|observer| observer.loop_destroyed());
-        self.drop_observers();
-        self.incoming.pool.trim();
-        if let Some(mock) = &self.mock {
-            mock.leave(&self.incoming);
+        self.drop_subscribers();
+        self.work.borrow_mut().trim();
+        if let Some((mock, member)) = &self.mock {
+            mock.leave(member);
         }
         Monitor::unbind();
         CURRENT.with(|current| current.take());

@@ -5,10 +5,12 @@ use std::panic::Location;
 /// Where a task was posted.
 pub(crate) type Origin = &'static Location<'static>;
 
-/// How many cuts (barriers, and quits from other threads) came before a task was queued.
-pub(crate) type Epoch = u64;
+/// A position in a loop's one order. See [`IncomingQueue::unique_place`].
+///
+/// [`IncomingQueue::unique_place`]: crate::queue::IncomingQueue::unique_place
+pub(crate) type Place = u64;
 
-/// Which line a task waits in.
+/// How urgent a task is.
 ///
 /// Priorities are strict: a busy priority starves those below it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -22,29 +24,26 @@ pub enum Priority {
     Idle,
 }
 
-impl Priority {
-    pub(crate) const HIGHEST_FIRST: [Self; 3] = [Self::High, Self::Normal, Self::Idle];
-}
-
 #[derive(Clone, Copy)]
 pub(crate) enum Flag {
     NonNestable = 1 << 2,
     PassesBarriers = 1 << 3,
     /// A loop needs it in order to recover, so a full backlog does not refuse it.
     Essential = 1 << 4,
-    /// Joins its line at the front.
+    /// Runs before the other tasks of its priority, and before any barrier.
     Front = 1 << 5,
     /// Stays in its slot until it runs, so that a handle can take it back.
     Cancelable = 1 << 6,
-    /// Its slot has a ticket in a line, and no deadline.
-    Ticketed = 1 << 7,
+    /// Stands for an item of a `CancelableQueue`, which counts both toward the backlog.
+    Proxy = 1 << 7,
 }
 
 const PRIORITY_MASK: u64 = 0b11;
-const EPOCH_SHIFT: u32 = 8;
+const PLACE_SHIFT: u32 = 8;
+const OPTIONS_MASK: u64 = (1 << PLACE_SHIFT) - 1;
 
-/// Two words: the origin, then the epoch, the flags and the priority.
-#[derive(Clone, Copy)]
+/// A task's origin, options and place, in two words. Messages, timers and futures use it too.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Header {
     pub(crate) origin: Origin,
     bits: u64,
@@ -72,10 +71,20 @@ impl Header {
         Self { bits: self.bits & !PRIORITY_MASK | priority as u64, ..self }
     }
 
-    /// Stamps a header as it joins a line, which happens once.
     #[inline]
-    pub(crate) fn in_epoch(self, epoch: Epoch) -> Self {
-        Self { bits: self.bits | epoch << EPOCH_SHIFT, ..self }
+    pub(crate) fn with_place(self, place: Place) -> Self {
+        Self { bits: self.bits & OPTIONS_MASK | place << PLACE_SHIFT, ..self }
+    }
+
+    /// Whether the two tasks may run under the same conditions, so that neither can overtake the
+    /// other.
+    #[inline]
+    pub(crate) fn has_same_options(self, other: Self) -> bool {
+        const MASK: u64 = PRIORITY_MASK
+            | Flag::NonNestable as u64
+            | Flag::PassesBarriers as u64
+            | Flag::Front as u64;
+        (self.bits ^ other.bits) & MASK == 0
     }
 
     #[inline]
@@ -93,7 +102,7 @@ impl Header {
     }
 
     #[inline]
-    pub(crate) fn epoch(self) -> Epoch {
-        self.bits >> EPOCH_SHIFT
+    pub(crate) fn place(self) -> Place {
+        self.bits >> PLACE_SHIFT
     }
 }

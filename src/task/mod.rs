@@ -1,12 +1,16 @@
-//! How a task is stored: its header, its closure with the type erased, and queues of both.
+//! How a task is stored: its header, and its closure with the type erased.
 
+mod arena;
 mod closure;
 mod header;
-mod pool;
-mod records;
 
-pub(crate) use closure::{Closure, Fate, Holds, Local, Sendable};
+pub(crate) use arena::Arena;
+pub(crate) use closure::{Closure, Local, Sendable};
 pub use header::Priority;
-pub(crate) use header::{Epoch, Flag, Header, Origin};
-pub(crate) use pool::{Charge, Meter, Pool};
-pub(crate) use records::{TaskQueue, Ticket};
+pub(crate) use header::{Flag, Header, Origin, Place};
+
+/// A task in a queue. `Kind` says whether it may cross threads.
+pub(crate) struct Task<Kind> {
+    pub(crate) header: Header,
+    pub(crate) closure: Closure<Kind>,
+}

@@ -1,17 +1,17 @@
 //! Mock time, on the production loop.
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::Backoff;
 
-use crate::queue::{IncomingQueue, News};
-use crate::runtime::{Core, MockTime};
+use crate::pump::{Drive, SLICE};
+use crate::runtime::{Core, MockLoop, MockTime};
+use crate::sync::Mutex;
 use crate::time::{Clock, Time};
-use crate::{LocalRunner, LoopOptions, Priority, RunLoop, TaskRunner};
+use crate::{LocalRunner, LoopOptions, NextWork, Priority, RunLoop, TaskRunner};
 
 /// A clock that moves only when a test moves it.
 ///
@@ -60,8 +60,9 @@ impl MockClock {
         Self(Arc::new(MockTime {
             clock: Clock::mock(),
             timeout,
-            rests: 0.into(),
-            loops: Vec::new().into(),
+            round: 1.into(),
+            activity: 0.into(),
+            loops: Mutex::default(),
         }))
     }
 
@@ -71,33 +72,67 @@ impl MockClock {
     }
 
     /// Runs this thread's loop, if it is on this clock, until every loop on the clock is idle.
-    /// Time stands still.
+    /// Time stands still. A loop with ready IO is not idle.
     ///
     /// # Panics
     /// If that takes longer than the timeout, if this thread's loop cannot run, or with the panic
     /// of one of its tasks.
     #[track_caller]
     pub fn run_until_idle(&self) {
-        let (start, backoff) = (Instant::now(), Backoff::new());
+        let start = Instant::now();
+        let activity = || {
+            let here = self.here().map(|here| here.core.busy_count.get());
+            (here, self.0.activity.load(SeqCst))
+        };
         loop {
-            let here = self.here();
-            if let Some(core) = &here {
-                let run = RunLoop::of(Rc::clone(core)).allow_nested_tasks();
-                run.run_until_idle().expect("a mock clock runs this thread's loop");
+            let before = activity();
+            let round = self.0.round.fetch_add(1, SeqCst) + 1;
+            if let Some(here) = self.here() {
+                self.run_here(&here, start);
             }
-            // A loop that woke another and came to rest while we looked shows in `rests`.
-            let rests = self.0.rests.load(SeqCst);
-            let others_sleep = self.others().iter().all(|other| other.attention.is_asleep());
-            let is_idle_here = here.is_none_or(|core| core.is_idle());
-            if others_sleep && is_idle_here && self.0.rests.load(SeqCst) == rests {
+            let backoff = Backoff::new();
+            // Not `all`, which would wake them one at a time.
+            while self.others().iter().filter(|other| !has_rested(other, round)).count() > 0 {
+                self.check_for_hang(start);
+                if backoff.is_completed() {
+                    thread::sleep(Duration::from_micros(100));
+                }
+                backoff.snooze();
+            }
+            if activity() == before && self.here().is_none_or(|here| here.core.is_idle()) {
                 return;
             }
-            assert!(start.elapsed() < self.0.timeout, "{}", self.describe_hang());
-            if backoff.is_completed() {
-                thread::sleep(Duration::from_micros(100));
-            }
-            backoff.snooze();
+            self.check_for_hang(start);
         }
+    }
+
+    #[track_caller]
+    fn run_here(&self, here: &LocalRunner, start: Instant) {
+        let core = &here.core;
+        if core.pump.as_wait().is_some() {
+            let run = RunLoop::of(here).allow_nested_tasks();
+            return run.run_until_idle().expect("a mock clock runs this thread's loop");
+        }
+        // A host owns the thread, so the clock stands in for it.
+        let is_nested = core.is_nested();
+        let serve = || {
+            while core.do_work(SLICE) == NextWork::Now && (is_nested || !core.panics.is_due.get()) {
+                self.check_for_hang(start);
+            }
+        };
+        if is_nested {
+            return here.allow_nested_tasks(serve);
+        }
+        serve();
+        if let Some(panic) = core.panics.take() {
+            core.incoming.wake_state.force_wake();
+            panic.resume();
+        }
+    }
+
+    #[track_caller]
+    fn check_for_hang(&self, start: Instant) {
+        assert!(start.elapsed() < self.0.timeout, "{}", self.describe_hang());
     }
 
     /// Moves time forward by exactly `duration`. It stops at each deadline on the way, and there
@@ -114,8 +149,8 @@ impl MockClock {
             if now >= target {
                 return;
             }
-            let here = self.here().map(|core| core.work.borrow_mut().exact_deadline());
-            let others = self.others().into_iter().map(|other| other.known_deadline());
+            let here = self.here().map(|here| here.core.work.borrow_mut().exact_deadline());
+            let others = self.others().into_iter().map(|other| other.incoming.next_collection());
             // A deadline that is not ahead belongs to a level that runs no tasks.
             self.move_to(
                 others.chain(here).filter(|&deadline| deadline > now).fold(target, Time::min),
@@ -142,21 +177,19 @@ impl MockClock {
 
     fn move_to(&self, time: Time) {
         self.0.clock.move_mock_to(time);
-        for incoming in self.all() {
-            incoming.attention.raise(News::DEADLINE);
-        }
+        self.all().iter().for_each(|member| member.incoming.interrupt());
     }
 
-    fn all(&self) -> Vec<Arc<IncomingQueue>> {
-        self.0.loops().iter().filter_map(Weak::upgrade).collect()
+    fn all(&self) -> Vec<Arc<MockLoop>> {
+        self.0.loops.lock().clone()
     }
 
-    fn others(&self) -> Vec<Arc<IncomingQueue>> {
-        self.all().into_iter().filter(|incoming| Core::owning(incoming).is_none()).collect()
+    fn others(&self) -> Vec<Arc<MockLoop>> {
+        self.all().into_iter().filter(|member| Core::owning(&member.incoming).is_none()).collect()
     }
 
-    fn here(&self) -> Option<Rc<Core>> {
-        self.all().iter().find_map(|incoming| Core::owning(incoming))
+    fn here(&self) -> Option<LocalRunner> {
+        self.all().iter().find_map(|it| Core::owning(&it.incoming)).map(|core| LocalRunner { core })
     }
 
     fn describe_hang(&self) -> String {
@@ -164,8 +197,8 @@ impl MockClock {
             let pending = LocalRunner::current().expect("a task runs on its loop").pending();
             format!("on thread {:?}:\n{pending}", thread::current().name().unwrap_or("unnamed"))
         };
-        let ask = |incoming| {
-            let runner = TaskRunner { incoming };
+        let ask = |member: Arc<MockLoop>| {
+            let runner = TaskRunner { incoming: Arc::clone(&member.incoming) };
             let call = runner.task(describe).priority(Priority::High).pass_barriers().call().ok();
             let answer = call.and_then(|mut call| call.wait_timeout(Duration::from_secs(1)).ok());
             answer.unwrap_or_else(|| {
@@ -183,6 +216,21 @@ impl MockClock {
             self.0.timeout,
             loops.join("\n")
         )
+    }
+}
+
+/// Whether the loop sleeps, and has looked for work since `round` began. If it fell asleep before
+/// that, this wakes it to look again.
+fn has_rested(member: &MockLoop, round: u64) -> bool {
+    let wake_state = &member.incoming.wake_state;
+    // In this order, since a loop that is woken resets `rested_in` before it is marked asleep again.
+    match wake_state.is_asleep().then(|| member.rested_in.load(SeqCst)) {
+        None | Some(MockLoop::FALLING_ASLEEP) => false,
+        Some(rested_in) if rested_in == MockLoop::NEVER_RUN || rested_in >= round => true,
+        Some(_) => {
+            wake_state.wake();
+            false
+        }
     }
 }
 

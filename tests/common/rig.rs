@@ -68,7 +68,7 @@ impl Rig {
             let builder = Thread::builder("worker").options(options.clone());
             let thread = builder.spawn_with_pump(pump).unwrap();
             let runner = thread.task_runner();
-            let stop = move |now| if now { thread.stop_now() } else { thread.stop() };
+            let stop = move |now| Ok(if now { thread.stop_now() } else { thread.stop() }?);
             Worker { runner, stop: Box::new(stop) }
         };
         Self {

@@ -107,7 +107,7 @@ fn assert_panic_shows_ancestor(fail: impl FnOnce() -> Site + Send + 'static) {
     let worker = spawn("worker", on());
     let (ancestor, call) = at!(worker.task_runner().task(fail).call().unwrap());
     let origin = call.wait().unwrap();
-    let panic: TaskPanic = worker.stop().unwrap_err();
+    let panic = TaskPanic::from(worker.stop().unwrap_err());
     assert_eq!(chain(panic.backtrace()), [origin, ancestor]);
     let text = panic.to_string();
     let places = [origin, ancestor].map(|site| text.find(&printed(site)).expect(&text));

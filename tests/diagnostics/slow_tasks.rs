@@ -94,5 +94,5 @@ fn a_report_that_panics_costs_no_task_even_one_that_panics_too() {
     };
     worker.task_runner().post_task(fail).unwrap();
     worker.task_runner().task(nap).call().unwrap().wait().unwrap();
-    assert_eq!(worker.stop().unwrap_err().message(), "the task");
+    assert_eq!(message_loop::TaskPanic::from(worker.stop().unwrap_err()).message(), "the task");
 }

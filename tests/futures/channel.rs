@@ -110,10 +110,9 @@ fn a_value_does_not_overtake_a_task_that_was_posted_before_it() {
         let (runner, remote, task) = (t.runner.clone(), sender.clone(), t.log.task("task"));
         let produce = move || (runner.post_task(task).unwrap(), remote.try_send(2).unwrap());
         t.local.post_task(move || _ = elsewhere(produce)).unwrap();
-        // The loop has this value's ring in line when the others come.
         sender.try_send(1).unwrap();
         t.settle();
-        t.log.expect(&["task", "1", "2"]);
+        t.log.expect(&["1", "task", "2"]);
     });
 }
 

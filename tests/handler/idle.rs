@@ -159,6 +159,7 @@ fn a_panic_in_one_costs_no_other() {
         let (failing, _other) = (staying(t, "", || panic!("boom")), staying(t, "other", || {}));
         assert_eq!(panic_of(run_here), "boom");
         drop(failing);
+        run_here();
         t.log.expect(&["other"]);
     });
 }

@@ -127,14 +127,18 @@ fn the_destructor_of_a_removed_replaced_or_refused_message_may_use_the_handler()
 }
 
 #[test]
-fn a_predicate_that_uses_a_handler_panics_at_that_line() {
+fn a_predicate_may_send_and_panics_at_the_line_where_it_searches_a_handler() {
     on_each_pump(|t| {
         let handler = logging(t);
         handler.send("kept").unwrap();
         assert_panics_here("predicate", || handler.contains(|_| handler.contains_key(1)));
-        assert_panics_here("predicate", || handler.remove(|_| handler.send("new").is_ok()));
+        assert_panics_here("predicate", || handler.remove(|_| handler.remove_key(1).is_none()));
+        assert!(handler.contains(|_| handler.send("plain").is_ok()));
+        assert!(handler.contains(|_| handler.message("keyed").key(1).send().is_ok()));
+        let lists_tasks = |m: &&str| *m == "keyed" && t.local.pending().tasks().len() >= 2;
+        assert!(handler.contains(lists_tasks));
         t.settle();
-        t.log.expect(&["kept"]);
+        t.log.expect(&["kept", "plain", "keyed"]);
     });
 }
 

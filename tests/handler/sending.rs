@@ -130,7 +130,7 @@ fn every_kind_of_send_wakes_a_sleeping_loop() {
 }
 
 #[test]
-fn a_thousand_keyed_requests_give_one_delivery_in_the_place_of_the_first() {
+fn a_thousand_keyed_requests_give_one_delivery_in_the_place_of_the_last() {
     on_each_pump(|t| {
         let handler = logging(t);
         for _ in 0..1000 {
@@ -138,11 +138,12 @@ fn a_thousand_keyed_requests_give_one_delivery_in_the_place_of_the_first() {
         }
         handler.message("other key").key(2).send().unwrap();
         handler.message("redraw").key(1).send().unwrap();
-        assert_eq!(t.local.pending().tasks().len(), 2);
+        // One more task marks the place of the first request.
+        assert_eq!(t.local.pending().tasks().len(), 3);
         t.settle();
         handler.message("again").key(1).send().unwrap();
         t.settle();
-        t.log.expect(&["redraw", "other key", "again"]);
+        t.log.expect(&["other key", "redraw", "again"]);
     });
 }
 
@@ -236,14 +237,14 @@ fn large_messages_count_against_the_backlog() {
 }
 
 #[test]
-fn replaced_messages_at_the_front_do_not_pile_up_without_limit() {
+fn replaced_messages_at_the_front_do_not_pile_up() {
     with_small_backlog(|t| {
         let handler = logging(t);
         let send = || handler.message("front").at_front().key(0).send();
-        assert_eq!((0..10_000).find_map(|_| send().err()), Some(PostError::Full));
+        assert_eq!((0..10_000).find_map(|_| send().err()), None);
+        assert_eq!(t.local.pending().tasks().len(), 1);
         t.settle();
         t.log.expect(&["front"]);
-        send().unwrap();
     });
 }
 
@@ -273,14 +274,15 @@ fn messages_wait_in_order_for_a_callback_that_is_in_a_nested_run() {
 }
 
 #[test]
-fn a_message_that_waited_for_the_callback_goes_before_the_tasks_that_its_nesting_skipped() {
+fn a_message_that_waited_for_the_callback_keeps_its_place_among_the_tasks_that_were_skipped() {
     on_each_pump(|t| {
         let handler = nesting(t, |_| run_here());
         handler.send("modal").unwrap();
         t.local.post_non_nestable_task(t.log.task("skipped")).unwrap();
         handler.send("waited").unwrap();
+        t.local.post_non_nestable_task(t.log.task("later")).unwrap();
         t.settle();
-        t.log.expect(&["modal", "waited", "skipped"]);
+        t.log.expect(&["modal", "skipped", "waited", "later"]);
     });
 }
 
@@ -303,7 +305,7 @@ fn a_message_that_waits_for_the_callback_can_still_be_removed() {
 }
 
 #[test]
-fn a_message_for_the_front_comes_after_those_that_already_wait_for_the_callback() {
+fn a_message_for_the_front_comes_before_those_that_wait_for_the_callback() {
     on_each_pump(|t| {
         let handler = nesting(t, |handler| {
             run_here();
@@ -313,7 +315,7 @@ fn a_message_for_the_front_comes_after_those_that_already_wait_for_the_callback(
         handler.send("modal").unwrap();
         handler.send("a").unwrap();
         t.settle();
-        t.log.expect(&["modal", "a", "front", "b"]);
+        t.log.expect(&["modal", "front", "a", "b"]);
     });
 }
 

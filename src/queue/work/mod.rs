@@ -1,64 +1,80 @@
 //! The half of a loop that only its own thread touches, and how that thread posts to it.
 
-mod due;
-mod linger;
-mod listing;
+mod blocked;
+mod collect;
+mod deadlines;
+mod delayed;
 mod pick;
-mod take;
+mod ready;
+mod sources;
 
+use std::collections::VecDeque;
+use std::rc::Weak;
 use std::sync::Arc;
 
-use self::linger::Linger;
-use super::incoming::{IncomingQueue, Lines, Shutdown};
-use super::lane::{Lane, Queue};
-use super::rarely;
-use super::slots::{Slot, Slots};
-use crate::PostError;
-use crate::table::Key;
-use crate::task::{Closure, Epoch, Flag, Header, Local, Priority, Ticket};
+pub(crate) use self::blocked::Gate;
+use self::delayed::Slots;
+pub(crate) use self::pick::{Pick, RunLevel};
+pub(crate) use self::ready::Next;
+use self::ready::{Body, Entry, ReadyQueue};
+use self::sources::Sources;
+pub(crate) use self::sources::{Notifier, Source};
+use super::incoming::{Cut, IncomingQueue, Receivers, Shutdown};
+use crate::collections::Key;
+use crate::collections::mpsc::Receiver;
+use crate::task::{Closure, Header, Local, Place, Sendable, Task};
 use crate::time::Time;
 
-/// An epoch that no task reaches.
-pub(crate) const NO_LIMIT: Epoch = Epoch::MAX;
+/// A place that no task reaches.
+pub(crate) const NO_LIMIT: Place = Place::MAX;
 
 pub(crate) struct WorkQueue {
     incoming: Arc<IncomingQueue>,
-    lanes: [Lane; 3],
-    /// Swapped with the incoming lines, and empty between two takes.
-    batch: Lines,
-    linger: Linger,
-    /// Delayed and cancelable tasks that never leave this thread.
-    slots: Slots<Local>,
-    /// No delayed task is due before this. Cancelling leaves it too early, which is safe.
+    /// One for each priority, the highest first.
+    ready: [ReadyQueue; 3],
+    /// Delayed and cancelable tasks.
+    slots: Slots,
+    delayed_posts: Receiver<(Time, Task<Sendable>)>,
+    sources: Sources,
+
+    /// All that was handed over before this place has been collected.
+    collected_to: Place,
+    /// What a collection has found, until it is sorted by place.
+    arrivals: Vec<Entry>,
+    cuts: VecDeque<Cut>,
+
+    /// No task in `slots` is due before this. Cancelling leaves it too early, which is safe.
     next_deadline: Time,
-    /// Until then, a crowd of delayed tasks does not wake the loop again.
-    quiet_until: Time,
+    /// When delayed tasks last fell due.
+    last_release: Time,
     /// While there are any, no wake-up is put off.
-    pub(crate) precise_timers: usize,
-    /// What a ring of the doorbell puts in line.
-    pub(crate) doorbell: Option<(Header, fn())>,
-    // What the incoming queue said when it was last taken:
-    epoch: Epoch,
-    barrier: Epoch,
-    shutdown: Option<Shutdown>,
-    /// The outermost level is emptying the closed queue, and nothing holds a task back.
+    precise_timers: usize,
+
+    /// The place of the oldest barrier that is up.
+    barrier: Place,
+    /// How the loop is to stop, and when it was first told to.
+    shutdown: Option<(Shutdown, Time)>,
+    /// The outermost level is emptying the closed queue, and no barrier holds a task back.
     draining: bool,
 }
 
 impl WorkQueue {
-    pub(crate) fn new(incoming: &Arc<IncomingQueue>, may_spin: bool) -> Self {
-        let pool = &incoming.pool;
+    /// About what a proxy takes: a slot, and an entry among the deadlines or the ready tasks.
+    pub(crate) const PROXY_BYTES: usize = delayed::SLOT_BYTES;
+
+    pub(crate) fn new(incoming: &Arc<IncomingQueue>, receivers: Receivers) -> Self {
         Self {
             incoming: Arc::clone(incoming),
-            lanes: Priority::HIGHEST_FIRST.map(|_| Lane::new(pool)),
-            batch: Lines::new(pool),
-            linger: Linger::new(may_spin),
-            slots: Slots::new(pool),
+            ready: receivers.immediate.map(|remote| ReadyQueue::new(remote, &incoming.backlog)),
+            slots: Slots::new(&incoming.backlog),
+            delayed_posts: receivers.delayed,
+            sources: Sources::default(),
+            collected_to: 0,
+            arrivals: Vec::new(),
+            cuts: VecDeque::new(),
             next_deadline: Time::NEVER,
-            quiet_until: Time(0),
+            last_release: Time(0),
             precise_timers: 0,
-            doorbell: None,
-            epoch: 0,
             barrier: NO_LIMIT,
             shutdown: None,
             draining: false,
@@ -66,87 +82,104 @@ impl WorkQueue {
     }
 
     pub(crate) fn shutdown(&self) -> Option<Shutdown> {
-        self.shutdown
+        self.shutdown.map(|(how, _)| how)
     }
 
     pub(crate) fn has_barrier(&self) -> bool {
         self.barrier != NO_LIMIT
     }
 
-    #[inline]
-    fn lane(&mut self, header: Header) -> &mut Lane {
-        &mut self.lanes[header.priority() as usize]
+    /// Adds 1 as a precise timer is made, and -1 as it ends.
+    pub(crate) fn count_precise_timer(&mut self, change: isize) {
+        self.precise_timers = self.precise_timers.wrapping_add_signed(change);
     }
 
-    /// Decides whether a post from this thread is accepted. Earlier posts from other threads go
-    /// into line first, which is what keeps the one order.
     #[inline]
-    pub(crate) fn admit(&mut self, header: Header) -> Result<(), PostError> {
-        self.take_news();
-        self.incoming.admit(header, self.shutdown.is_some())
+    fn queue_of(&mut self, header: Header) -> &mut ReadyQueue {
+        &mut self.ready[header.priority() as usize]
     }
 
-    #[inline(always)]
+    /// Queues an immediate task that the loop has accepted.
+    #[inline]
     pub(crate) fn push(&mut self, header: Header, task: impl FnOnce() + 'static) {
-        self.push_in_epoch(header, self.epoch, task);
-    }
-
-    #[inline(always)]
-    fn push_in_epoch(&mut self, header: Header, epoch: Epoch, task: impl FnOnce() + 'static) {
-        let (header, probes) = (header.in_epoch(epoch), self.incoming.probes);
-        if probes.are_on() {
-            return rarely(move || self.push_as_is(header, probes.attach(header, None, task)));
-        }
-        self.push_as_is(header, task);
-    }
-
-    #[inline(always)]
-    fn push_as_is(&mut self, header: Header, task: impl FnOnce() + 'static) {
-        if header.is(Flag::Front) {
-            self.lane(header).push_front(Slot { header, closure: Closure::new(task) });
-        } else {
-            self.lane(header)[Queue::Line].push(header, task);
-        }
-    }
-
-    /// Puts work that has already had its turn back at the front. No limit or cut applies to it.
-    pub(crate) fn resume(&mut self, header: Header, task: impl FnOnce() + 'static) {
-        self.push_in_epoch(header.with(Flag::Front), 0, task);
+        let queue = &mut self.ready[header.priority() as usize];
+        // Among tasks of equal place the local ones run first, so a remote post needs a new place.
+        let place = match queue.has_new_remote_posts() {
+            true => self.incoming.unique_place(),
+            false => self.incoming.current_place(),
+        };
+        let closure = Closure::in_arena(task, self.incoming.arena(header.priority()));
+        queue.local.push(Entry { header: header.with_place(place), body: Body::Task(closure) });
     }
 
     /// Queues a task that is delayed, or cancelable, or both. Also returns whether a sleeping
     /// loop has to hear of it.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn push_in_slot(
         &mut self,
         header: Header,
         deadline: Option<Time>,
         task: impl FnOnce() + 'static,
     ) -> (Key, bool) {
-        let (sequence, probes) = (self.incoming.sequence.next_local(), self.incoming.probes);
-        let key = if probes.are_on() {
-            let due = deadline.map(|time| (&self.incoming.clock, time));
-            let slots = &mut self.slots;
-            rarely(move || {
-                slots.insert(sequence, header, deadline, probes.attach(header, due, task))
-            })
-        } else {
-            self.slots.insert(sequence, header, deadline, task)
-        };
-        let Some(time) = deadline else {
-            let header = header.in_epoch(self.epoch);
-            self.lane(header)[Queue::Line].push_ticket(header, Ticket::Local(key));
-            return (key, true);
-        };
-        let is_earliest = time < self.next_deadline;
-        self.next_deadline = self.next_deadline.min(time);
+        let header = header.with_place(self.incoming.unique_place());
+        let is_earliest = deadline.is_none_or(|time| time < self.next_deadline);
+        let key = self.add_slot(header, deadline, Closure::new(task, &self.incoming.backlog));
+        if deadline.is_none() {
+            self.queue_of(header).local.push(Entry { header, body: Body::Ticket(key) });
+        }
         (key, is_earliest)
     }
 
-    #[inline(always)]
+    /// For a [`Source`]: queues a task at the unique place that `header` already has.
+    pub(crate) fn add_arrival(&mut self, header: Header, task: impl FnOnce() + 'static) {
+        let arena = self.incoming.arena(header.priority());
+        let closure = match self.incoming.probes.probe_without_lineage(header) {
+            Some(probe) => Closure::in_arena(move || probe.run(task), arena),
+            None => Closure::in_arena(task, arena),
+        };
+        self.arrivals.push(Entry { header, body: Body::Task(closure) });
+    }
+
+    /// The same for a task that may be delayed, and can be cancelled.
+    #[inline]
+    pub(super) fn add_proxy(
+        &mut self,
+        header: Header,
+        deadline: Option<Time>,
+        task: impl FnOnce() + 'static,
+    ) -> Key {
+        let key = self.add_slot(header, deadline, Closure::new(task, &self.incoming.backlog));
+        if deadline.is_none() {
+            self.arrivals.push(Entry { header, body: Body::Ticket(key) });
+        }
+        key
+    }
+
+    #[inline]
+    fn add_slot(&mut self, header: Header, deadline: Option<Time>, task: Closure<Local>) -> Key {
+        self.next_deadline = self.next_deadline.min(deadline.unwrap_or(Time::NEVER));
+        self.slots.insert(header, deadline, task)
+    }
+
+    /// Gives `task` the place of `running`, which found `gate` closed, to run once that is open.
+    pub(crate) fn wait_for_gate(
+        &mut self,
+        running: Next,
+        gate: Weak<dyn Gate>,
+        task: impl FnOnce() + 'static,
+    ) -> Key {
+        let header = Header::at(running.header.origin).with_place(self.incoming.unique_place());
+        let key = self.add_slot(header, None, Closure::new(task, &self.incoming.backlog));
+        let entry = Entry { header: running.header, body: Body::Ticket(key) };
+        self.queue_of(running.header).blocked.push(entry, running.rank, Some(gate));
+        key
+    }
+
+    /// Takes a task back. The caller drops it once the queue is no longer borrowed.
+    #[inline]
     pub(crate) fn cancel(&mut self, key: Key) -> Option<Closure<Local>> {
-        if self.slots.claim_ticket_sweep(&self.incoming.pool) {
-            self.sweep_tickets();
+        if self.slots.claim_ticket_sweep() {
+            self.ready.iter_mut().for_each(|queue| queue.retain(|it| it.is_live(&self.slots)));
         }
         self.slots.cancel(key)
     }
@@ -155,13 +188,12 @@ impl WorkQueue {
         self.slots.contains(key)
     }
 
-    #[cold]
-    fn sweep_tickets(&mut self) {
-        for queue in self.lanes.iter_mut().flat_map(|lane| &mut lane.queues) {
-            queue.retain_tickets(|ticket| match ticket {
-                Ticket::Shared(key) => self.incoming.is_pending(key),
-                Ticket::Local(key) => self.slots.contains(key),
-            });
-        }
+    /// Gives back the memory of a burst.
+    pub(crate) fn trim(&mut self) {
+        self.ready.iter_mut().for_each(ReadyQueue::trim);
+        self.delayed_posts.trim();
+        self.arrivals.shrink_to(512);
+        self.cuts.shrink_to(16);
+        self.incoming.trim();
     }
 }

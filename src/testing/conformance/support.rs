@@ -186,7 +186,7 @@ impl Running {
     }
 
     pub(super) fn stop(self) -> Result<(), TaskPanic> {
-        self.into_thread().stop()
+        Ok(self.into_thread().stop()?)
     }
 }
 

@@ -1,0 +1,147 @@
+//! A future on its loop.
+//!
+//! The loop keeps the future among its locals, and a waker knows only its key. So a waker may go to
+//! any thread and outlive the loop, and the loop drops the futures that are left when it ends.
+
+use std::cell::Cell;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::task::{Context, Poll, Wake, Waker};
+
+use pin_project_lite::pin_project;
+
+use super::promise::{Promise, Promised};
+use crate::collections::Key;
+use crate::runner::When;
+use crate::runtime::{NonReentrant, catch};
+use crate::sync::AtomicBool;
+use crate::task::{Flag, Header, Origin};
+use crate::{LocalRunner, TaskError, TaskRunner};
+
+/// A place for one future at a time, with its waker.
+struct Slot {
+    future: Option<Pin<Box<dyn Future<Output = ()>>>>,
+    poster: Arc<PollPoster>,
+    waker: Waker,
+}
+
+thread_local! {
+    /// The slot of the future that finished last. Reusing it spares the next two allocations.
+    static SPARE: Cell<Option<(Header, Key)>> = const { Cell::new(None) };
+}
+
+/// Makes a future and polls it for the first time. Later polls have the running task's options.
+#[inline]
+pub(super) fn start<F: Future + 'static>(make: Promised<impl FnOnce() -> F, F::Output>) {
+    let local = LocalRunner::expect_current();
+    let header = local.running().with_place(0).with(Flag::Essential);
+    let Some((future, promise)) = make.start(|make| make()) else { return };
+    let origin = header.origin;
+    let future = Box::pin(Spawned { future: Some(future), promise, origin, has_waited: false });
+    let spare = SPARE.get().filter(|(options, _)| *options == header).inspect(|_| SPARE.set(None));
+    let slot = spare.and_then(|(_, key)| local.locals().get(key));
+    slot.unwrap_or_else(|| new_slot(&local, header)).call_or_skip(|slot: &mut Slot| {
+        slot.future = Some(future);
+        slot.poll();
+    });
+}
+
+fn new_slot(local: &LocalRunner, header: Header) -> NonReentrant<Slot> {
+    // Futures are tasks, and a value's destructor may join a thread that waits for one of them.
+    local.locals().drop_first::<NonReentrant<Slot>>();
+    let mut slot = None;
+    local.locals().insert_with(header.origin, |key| {
+        let is_posted = AtomicBool::new(false);
+        let poster = Arc::new(PollPoster { runner: local.task_runner(), header, key, is_posted });
+        let new = Slot { future: None, waker: Arc::clone(&poster).into(), poster };
+        slot.insert(NonReentrant::new(header.origin, new)).clone()
+    });
+    slot.expect("it was just made")
+}
+
+impl Slot {
+    #[inline]
+    fn poll(&mut self) {
+        let Some(future) = &mut self.future else { return };
+        if future.as_mut().poll(&mut Context::from_waker(&self.waker)).is_pending() {
+            return;
+        }
+        self.future = None;
+        let PollPoster { header, key, ref is_posted, .. } = *self.poster;
+        // A waker that is still out there would poll the slot's next future for nothing.
+        let is_reusable = Arc::strong_count(&self.poster) == 2 && !is_posted.load(Acquire);
+        let unwanted =
+            if is_reusable { SPARE.replace(Some((header, key))) } else { Some((header, key)) };
+        unwanted.into_iter().for_each(|(_, key)| NonReentrant::<Self>::release(key));
+    }
+}
+
+/// A future's waker.
+struct PollPoster {
+    runner: TaskRunner,
+    header: Header,
+    key: Key,
+    /// A poll is in line, and has not begun.
+    is_posted: AtomicBool,
+}
+
+impl Wake for PollPoster {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        let key = self.key;
+        let poll = move || {
+            let Some(slot) = NonReentrant::<Slot>::find(key) else { return };
+            slot.call_or_queue(|slot| {
+                slot.poster.is_posted.swap(false, AcqRel);
+                slot.poll();
+            });
+        };
+        if !self.is_posted.swap(true, AcqRel) {
+            // A closed loop drops the future by itself.
+            let _ = self.runner.submit(self.header, When::Now, poll);
+        }
+    }
+}
+
+pin_project! {
+    /// Keeps a user's future to the rules of a task. The future is dropped before its handle learns
+    /// of its end.
+    struct Spawned<F: Future> {
+        #[pin]
+        future: Option<F>,
+        promise: Promise<F::Output>,
+        origin: Origin,
+        has_waited: bool,
+    }
+}
+
+impl<F: Future> Future for Spawned<F> {
+    type Output = ();
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        let future = this.future.as_mut().as_pin_mut().filter(|_| !this.promise.is_cancelled());
+        let result = match future.map(|future| catch(this.origin, || future.poll(context))) {
+            None => Err(TaskError::Dropped),
+            Some(None) => Err(TaskError::Panicked),
+            Some(Some(Poll::Ready(output))) => Ok(output),
+            Some(Some(Poll::Pending)) => {
+                if !std::mem::replace(this.has_waited, true) {
+                    this.promise.wake_on_cancel(context.waker());
+                    if this.promise.is_cancelled() {
+                        context.waker().wake_by_ref();
+                    }
+                }
+                return Poll::Pending;
+            }
+        };
+        catch(this.origin, || this.future.set(None));
+        this.promise.fulfil(result);
+        Poll::Ready(())
+    }
+}

@@ -1,0 +1,161 @@
+//! Collecting all that does not come as a plain task: cuts, delayed and cancelable tasks, and the
+//! items of sources. Delayed tasks join the ready ones here too, as they fall due.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use super::ready::Entry;
+use super::{NO_LIMIT, WorkQueue};
+use crate::queue::incoming::{Cut, News};
+use crate::runtime::run_cancelable;
+use crate::sync::fence;
+use crate::task::{Flag, Local, Place, Task};
+use crate::time::Time;
+
+/// A wake-up costs as much CPU as a hundred timers. So if at least `BATCH` deadlines follow a
+/// wake-up within `BATCH_WINDOW`, the loop wakes once for them all, at the end of that time.
+const BATCH: usize = 32;
+const BATCH_WINDOW: Duration = Duration::from_millis(1);
+
+impl WorkQueue {
+    /// Puts all that has been handed over in line. With `now`, so are the tasks that are due then.
+    pub(crate) fn collect(&mut self, now: Option<Time>) {
+        // Whatever has an earlier place is found below, unless its post has yet to return.
+        let end = self.incoming.unique_place();
+        let news = self.incoming.wake_state.take_news();
+        if self.incoming.next_collection() != Time::NEVER {
+            self.incoming.collect_by.swap(Time::NEVER.0, SeqCst);
+        }
+        fence(SeqCst);
+        if news.includes(News::CONTROL) {
+            let mut control = self.incoming.control.lock();
+            self.cuts.extend(std::mem::take(&mut control.cuts));
+            self.barrier = control.barriers.first().copied().unwrap_or(NO_LIMIT);
+            self.shutdown = control.shutdown;
+        }
+        self.collect_posts();
+        self.collect_notified_sources();
+
+        self.arrivals.sort_unstable_by_key(|entry| entry.header.place());
+        let mut arrivals = std::mem::take(&mut self.arrivals);
+        let ready = arrivals.partition_point(|entry| entry.header.place() < end);
+        for entry in arrivals.drain(..ready) {
+            self.pass_cuts_before(entry.header.place());
+            let queue = self.queue_of(entry.header);
+            match entry.header.is(Flag::Front) {
+                true => queue.blocked.push(entry, 0, None),
+                false => queue.collected.push(entry),
+            }
+        }
+        self.arrivals = arrivals;
+        self.pass_cuts_before(end);
+        if let Some(time) = now.filter(|_| self.shutdown.is_none() || self.draining) {
+            self.release_before(Cut { place: end, time });
+        }
+        self.collected_to = end;
+        // What came during this collection may have missed an earlier item, so it waits for the next.
+        if !(self.arrivals.is_empty() && self.cuts.is_empty()) {
+            self.incoming.wake_state.raise(News::URGENT);
+        }
+    }
+
+    /// Returns false if a delayed or cancelable post is still on its way.
+    fn collect_posts(&mut self) -> bool {
+        for (_, (deadline, Task { header, closure })) in self.delayed_posts.drain() {
+            self.next_deadline = self.next_deadline.min(deadline);
+            self.slots.insert(header, Some(deadline), closure.into_local());
+        }
+        let incoming = Arc::clone(&self.incoming);
+        incoming.cancelable.collect(self, |id| move || run_cancelable(id))
+            && self.delayed_posts.is_drained()
+    }
+
+    #[inline]
+    fn pass_cuts_before(&mut self, place: Place) {
+        while let Some(&cut) = self.cuts.front().filter(|cut| cut.place < place) {
+            self.cuts.pop_front();
+            self.release_before(cut);
+        }
+    }
+
+    /// Puts the delayed tasks that were due at a cut just before it, however late the loop looks.
+    fn release_before(&mut self, cut: Cut) {
+        while self.next_deadline <= cut.time {
+            let first = self.slots.first_deadline();
+            self.next_deadline = first.map_or(Time::NEVER, |first| first.time);
+            // A slot's generation is the place at which its task was posted.
+            let due = first.filter(|it| it.time <= cut.time && it.key.generation < cut.place);
+            let Some(first) = due else { return };
+            let Entry { header, body } = self.slots.release(first);
+            let header = header.with_place(cut.place - 1);
+            self.queue_of(header).collected.push(Entry { header, body });
+            self.last_release = cut.time;
+        }
+    }
+
+    /// Collects if there is news, for a level that runs no tasks.
+    pub(crate) fn collect_news(&mut self) {
+        if self.incoming.wake_state.has(News::ANY) {
+            self.collect(None);
+        }
+    }
+
+    /// Puts the delayed tasks that are due in line. `real_now` was read before this call, so
+    /// whatever was posted before a deadline runs first.
+    #[inline]
+    pub(crate) fn release_due(&mut self, real_now: Instant) {
+        let deadline = self.deadline_bound();
+        if deadline != Time::NEVER {
+            let now = self.incoming.clock.now_given(real_now);
+            if now >= deadline {
+                self.collect(Some(now));
+            }
+        }
+    }
+
+    /// No delayed task is due before this.
+    #[inline]
+    pub(crate) fn deadline_bound(&self) -> Time {
+        self.next_deadline.min(self.incoming.next_collection())
+    }
+
+    /// The earliest deadline of a task that is not cancelled.
+    pub(crate) fn exact_deadline(&mut self) -> Time {
+        if self.deadline_bound() != Time::NEVER {
+            self.collect(None);
+            self.next_deadline = self.slots.first_deadline().map_or(Time::NEVER, |it| it.time);
+        }
+        self.next_deadline
+    }
+
+    /// Decides when a loop that sleeps now will look at its delayed tasks, and tells the posters.
+    pub(crate) fn plan_wake_up(&mut self) {
+        let (first, window_end) = (self.next_deadline, self.last_release.after(BATCH_WINDOW));
+        let is_batched = self.precise_timers == 0
+            && !self.incoming.clock.is_mock()
+            && first < window_end
+            && self.slots.nth_deadline_before(BATCH, window_end).is_some_and(|last| last > first);
+        let time = if is_batched { window_end } else { first };
+        if time != Time::NEVER {
+            self.incoming.collect_by.fetch_min(time.0, SeqCst);
+        }
+    }
+
+    /// Lets [`pick`](Self::pick) go through a closed queue, and puts in line all that was accepted
+    /// and due. Returns false if a poster that was accepted has yet to finish.
+    pub(crate) fn collect_for_shutdown(&mut self) -> bool {
+        self.collect_news();
+        self.draining = true;
+        self.ready.iter_mut().for_each(|queue| queue.blocked.open_gates());
+        let is_complete = self.collect_posts() & self.collect_all_sources();
+        self.collect(self.shutdown.map(|(_, time)| time));
+        is_complete
+    }
+
+    /// Removes the tasks that a closed queue still has in its slots.
+    pub(crate) fn take_delayed(&mut self) -> impl Iterator<Item = Task<Local>> + use<> {
+        self.next_deadline = Time::NEVER;
+        self.slots.take_all()
+    }
+}
