@@ -1,4 +1,5 @@
-//! The two things that the `glib` crate does not offer: a custom source, and lasting ownership.
+//! The two things that the `glib` crate does not offer: a custom source, and ownership of a
+//! context that outlasts one call.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +13,8 @@ use glib::ffi::{self, GSource, GSourceFunc, GSourceFuncs, gboolean, gpointer};
 use glib::translate::{IntoGlib, ToGlibPtr, from_glib_full};
 use glib::{MainContext, Priority};
 
-/// Keeps a context owned by this thread, and the thread's default. No other can iterate it.
+/// While it lives, this thread owns the context and has it as its default. No other thread can
+/// iterate the context meanwhile.
 pub(crate) struct Ownership {
     context: MainContext,
     on_this_thread: PhantomData<*const ()>,
@@ -37,10 +39,12 @@ impl Drop for Ownership {
     }
 }
 
-/// What a custom source does. Neither method may unwind.
+/// What a custom source does. No method may unwind, since C calls them.
 pub(crate) trait Behaviour: 'static {
-    /// Whether to dispatch now, or else the longest that GLib may sleep.
-    fn readiness(&self) -> Readiness;
+    /// Before GLib sleeps: whether to dispatch now, or else the longest that it may sleep.
+    fn prepare(&self) -> Readiness;
+    /// After GLib has slept: whether to dispatch now.
+    fn check(&self) -> bool;
     fn dispatch(&self);
 }
 
@@ -99,13 +103,13 @@ impl Drop for Source {
     }
 }
 
-/// A reference of the caller's own, since a task may drop the [`Source`].
+/// Returns a new strong reference, because a task may drop the [`Source`] during its dispatch.
 ///
 /// # Safety
 /// `source` is the argument of one of `FUNCTIONS`.
 unsafe fn behaviour_of(source: *mut GSource) -> Rc<dyn Behaviour> {
-    // SAFETY: The source is not destroyed, so its `Source` lives. That holds the `Rc`, and the
-    // `Ownership` by which this is the `Rc`'s thread.
+    // SAFETY: The source is not destroyed, so its `Source` lives and holds the `Rc`. It also holds
+    // the `Ownership`, so only the thread that made the `Rc` can be iterating the context.
     unsafe {
         let behaviour = (*source.cast::<RawSource>()).behaviour;
         Rc::increment_strong_count(behaviour);
@@ -116,7 +120,7 @@ unsafe fn behaviour_of(source: *mut GSource) -> Rc<dyn Behaviour> {
 unsafe extern "C" fn prepare(source: *mut GSource, timeout: *mut c_int) -> gboolean {
     let round_up = |sleep: Duration| sleep.as_nanos().div_ceil(1_000_000).try_into();
     // SAFETY: GLib passes the source.
-    let Readiness::Sleep(sleep) = unsafe { behaviour_of(source) }.readiness() else {
+    let Readiness::Sleep(sleep) = unsafe { behaviour_of(source) }.prepare() else {
         return ffi::GTRUE;
     };
     // SAFETY: GLib passes a place for the timeout.
@@ -126,7 +130,7 @@ unsafe extern "C" fn prepare(source: *mut GSource, timeout: *mut c_int) -> gbool
 
 unsafe extern "C" fn check(source: *mut GSource) -> gboolean {
     // SAFETY: GLib passes the source.
-    matches!(unsafe { behaviour_of(source) }.readiness(), Readiness::Ready).into_glib()
+    unsafe { behaviour_of(source) }.check().into_glib()
 }
 
 unsafe extern "C" fn dispatch(source: *mut GSource, _: GSourceFunc, _: gpointer) -> gboolean {

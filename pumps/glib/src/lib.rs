@@ -14,6 +14,7 @@
 //! ```
 
 mod ffi;
+mod pending_check;
 mod pump;
 mod schedule;
 

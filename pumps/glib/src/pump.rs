@@ -36,10 +36,10 @@ use crate::schedule::{Overdue, Schedule};
 pub struct GlibPump {
     context: MainContext,
     woken: Arc<AtomicBool>,
-    /// Until the sources take it over.
+    /// Kept here until `attach` gives it to the sources.
     ownership: Cell<Option<Rc<Ownership>>>,
     schedule: OnceCell<Rc<Schedule>>,
-    sources: Cell<Option<[Source; 2]>>,
+    sources: Cell<Vec<Source>>,
 }
 
 impl GlibPump {
@@ -77,7 +77,7 @@ impl GlibPump {
             context,
             woken: Arc::default(),
             schedule: OnceCell::new(),
-            sources: Cell::new(None),
+            sources: Cell::default(),
         })
     }
 
@@ -112,15 +112,28 @@ impl Pump for GlibPump {
     fn attach(&self, driver: Driver) {
         let ownership = self.ownership.take().expect("a pump is attached once");
         let schedule = Rc::new(Schedule::new(driver, Arc::clone(&self.woken)));
-        self.sources.set(Some([
+        let mut sources = vec![
             Source::attach(&ownership, Priority::DEFAULT_IDLE, schedule.clone()),
             Source::attach(&ownership, Priority::HIGH, Rc::new(Overdue(schedule.clone()))),
-        ]));
+        ];
+        // GDK uses only the global context, so on any other, tasks need never wait for it.
+        if self.context == MainContext::default() {
+            sources.push(Source::attach(
+                &ownership,
+                Priority::DEFAULT,
+                schedule.pending_check.clone(),
+            ));
+        }
+        self.sources.set(sources);
         self.schedule.get_or_init(|| schedule);
     }
 
     fn detach(&self) {
         self.sources.take();
+        // If a callback destroyed the loop, `wait` must not expect a check of the detached source.
+        if let Some(schedule) = self.schedule.get() {
+            schedule.pending_check.clear();
+        }
     }
 
     fn native_depth(&self) -> usize {

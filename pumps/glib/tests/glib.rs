@@ -13,7 +13,7 @@ use message_loop::{LocalRunner, MessageLoop, RunLoop, Thread};
 use message_loop_glib::GlibPump;
 
 const MS: Duration = Duration::from_millis(1);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// GDK's priority for painting.
 const PAINT: i32 = 120;
 
@@ -89,7 +89,7 @@ fn expect_of_both_owners(start: impl Fn(&Rc<Ui>), expected: &[&str]) {
         let ui = Rc::new(Ui { local, context, quit, log: RefCell::default() });
         // It is GLib's own, so it fires even if the pump is broken.
         let stuck = || unreachable!("the loop is stuck");
-        glib::timeout_source_new(PATIENCE, None, Priority::HIGH, stuck).attach(Some(&ui.context));
+        glib::timeout_source_new(TIMEOUT, None, Priority::HIGH, stuck).attach(Some(&ui.context));
         start(&ui);
         match owner {
             Owner::RunLoop => run.run().unwrap(),
