@@ -33,6 +33,8 @@ use std::task::{Context, Poll};
 use blocking::{Unblock, unblock};
 use futures_io::AsyncRead;
 
+use crate::budget::Budget;
+
 /// How far a [`File::reader`] reads ahead.
 const READ_AHEAD: usize = 256 * 1024;
 
@@ -42,7 +44,7 @@ const READ_AHEAD: usize = 256 * 1024;
 /// As for [`std::fs::read`].
 pub async fn read(path: impl Into<PathBuf>) -> io::Result<Vec<u8>> {
     let path = path.into();
-    unblock(move || std::fs::read(&path).map_err(naming(&path))).await
+    unblock(move || std::fs::read(&path).map_err(with_path(&path))).await
 }
 
 /// Makes `data` the whole content of a file.
@@ -54,10 +56,10 @@ pub async fn write(
     data: impl AsRef<[u8]> + Send + 'static,
 ) -> io::Result<()> {
     let path = path.into();
-    unblock(move || std::fs::write(&path, data).map_err(naming(&path))).await
+    unblock(move || std::fs::write(&path, data).map_err(with_path(&path))).await
 }
 
-fn naming(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+fn with_path(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
@@ -96,7 +98,7 @@ impl File {
     pub async fn open_with(path: impl Into<PathBuf>, options: &OpenOptions) -> io::Result<Self> {
         let (path, options) = (path.into(), options.clone());
         unblock(move || {
-            let file = options.open(&path).map_err(naming(&path))?;
+            let file = options.open(&path).map_err(with_path(&path))?;
             Ok(Self(Arc::new(Opened { file, path })))
         })
         .await
@@ -131,7 +133,8 @@ impl File {
 
     /// The file from `offset` on, as a stream that reads up to 256 KiB ahead.
     pub fn reader(&self, offset: u64) -> impl AsyncRead + Send + Unpin + use<> {
-        Reader(Unblock::with_capacity(READ_AHEAD, self.at(offset)))
+        let file = Unblock::with_capacity(READ_AHEAD, self.at(offset));
+        Reader { file, budget: Budget::default() }
     }
 
     /// The file's size, times and permissions.
@@ -155,7 +158,7 @@ impl File {
         operation: fn(&std::fs::File) -> io::Result<T>,
     ) -> io::Result<T> {
         let opened = Arc::clone(&self.0);
-        unblock(move || operation(&opened.file).map_err(naming(&opened.path))).await
+        unblock(move || operation(&opened.file).map_err(with_path(&opened.path))).await
     }
 
     fn at(&self, offset: u64) -> Cursor {
@@ -163,7 +166,7 @@ impl File {
     }
 }
 
-/// A position of one's own in a shared file.
+/// Reads and writes a shared file from an offset that belongs to this cursor alone.
 struct Cursor {
     opened: Arc<Opened>,
     offset: u64,
@@ -171,7 +174,7 @@ struct Cursor {
 
 impl Cursor {
     fn advance(&mut self, result: io::Result<usize>) -> io::Result<usize> {
-        result.inspect(|&len| self.offset += len as u64).map_err(naming(&self.opened.path))
+        result.inspect(|&len| self.offset += len as u64).map_err(with_path(&self.opened.path))
     }
 }
 
@@ -199,8 +202,11 @@ impl Write for Cursor {
     }
 }
 
-/// `Unblock` would take a read into an empty buffer for the end of the file.
-struct Reader(Unblock<Cursor>);
+struct Reader {
+    file: Unblock<Cursor>,
+    /// Renewed whenever a read returns `Pending`.
+    budget: Budget,
+}
 
 impl AsyncRead for Reader {
     fn poll_read(
@@ -208,9 +214,19 @@ impl AsyncRead for Reader {
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
+        // `Unblock` would take a read into an empty buffer for the end of the file.
         if buffer.is_empty() {
             return Poll::Ready(Ok(0));
         }
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        let poll = if self.budget.spend() {
+            Pin::new(&mut self.file).poll_read(context, buffer)
+        } else {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        };
+        if poll.is_pending() {
+            self.budget = Budget::default();
+        }
+        poll
     }
 }

@@ -77,12 +77,13 @@ impl<T: AsyncRead + Unpin> rt::Read for Io<T> {
         context: &mut Context<'_>,
         mut buffer: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut scratch = SCRATCH.take();
+        let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
         scratch.resize(SCRATCH_LEN, 0);
         let room = &mut scratch[..buffer.remaining().min(SCRATCH_LEN)];
         let poll = Pin::new(&mut self.0).poll_read(context, room);
         let poll = poll.map_ok(|len| buffer.put_slice(&room[..len]));
-        SCRATCH.set(scratch);
+        // This fails only in a thread-local's destructor, where a panic would abort the process.
+        _ = SCRATCH.try_with(|kept| kept.set(scratch));
         poll
     }
 }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod alarm;
+mod budget;
 pub mod fs;
 #[cfg(feature = "hyper")]
 pub mod hyper;
@@ -14,6 +15,7 @@ mod turn;
 mod unix;
 mod watch;
 mod watcher;
+mod watcher_set;
 
 pub use mio::{self, net};
 pub use pump::IoPump;

@@ -25,8 +25,11 @@ use crate::reactor::{Reactor, WAKER};
 pub struct IoPump {
     pub(crate) reactor: Rc<Reactor>,
     waker: Arc<mio::Waker>,
-    /// What the loop answered in the last turn.
+    /// When the loop has tasks to run, as it said at the end of the last [`turn`](Self::turn).
     pub(crate) next_work: Cell<NextWork>,
+    /// The signal watches own it.
+    #[cfg(unix)]
+    pub(crate) signal_pipe: std::cell::RefCell<std::rc::Weak<crate::unix::SignalPipe>>,
 }
 
 impl IoPump {
@@ -38,7 +41,13 @@ impl IoPump {
     pub fn new() -> io::Result<Self> {
         let reactor = Rc::new(Reactor::new()?);
         let waker = Arc::new(mio::Waker::new(&reactor.registry, WAKER)?);
-        Ok(Self { reactor, waker, next_work: Cell::new(NextWork::WhenWoken) })
+        Ok(Self {
+            reactor,
+            waker,
+            next_work: Cell::new(NextWork::WhenWoken),
+            #[cfg(unix)]
+            signal_pipe: Default::default(),
+        })
     }
 }
 
@@ -73,7 +82,7 @@ impl Wait for IoPump {
 
 impl Drop for IoPump {
     fn drop(&mut self) {
-        // A pump that never had a loop is not detached.
+        // If the pump never had a loop, nothing has called `detach`.
         self.reactor.close();
     }
 }

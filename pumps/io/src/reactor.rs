@@ -1,34 +1,30 @@
 //! Fetching events from mio, and dispatching them in order from one queue.
 //!
-//! Fetching runs no user code: it notes each source's readiness and queues whoever listens. All
+//! Fetching runs no user code: it notes each source's readiness and queues its listeners. All
 //! nesting levels serve that one queue, so an inner run never waits for an event that an outer
 //! one has fetched.
 
+use std::any::Any;
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
-use std::io;
-use std::panic::Location;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
+use std::{io, mem, thread};
 
 use message_loop::Driver;
 use mio::event::Event;
 use mio::{Events, Poll, Registry, Token};
-use slab::Slab;
 
 use crate::Ready;
 use crate::alarm::Alarm;
+use crate::budget::SLICE;
 
-/// Few enough that a socket is still in the cache when its turn comes.
+/// Few enough that a socket's state is still in the CPU's cache when its callback runs.
 const EVENTS_PER_FETCH: usize = 128;
-/// How long callbacks run before tasks get a turn.
-const SLICE: Duration = Duration::from_millis(1);
 
-/// A token is an index into the table, below a generation that tells its users apart.
-const INDEX_BITS: u32 = 24;
-const INDEX_MASK: usize = (1 << INDEX_BITS) - 1;
-pub(crate) const WAKER: Token = Token(INDEX_MASK);
-const ALARM: Token = Token(INDEX_MASK - 1);
+pub(crate) const WAKER: Token = Token(0);
+const ALARM: Token = Token(1);
 
 /// Where a source or a callback was registered.
 pub(crate) type Origin = &'static Location<'static>;
@@ -36,28 +32,28 @@ pub(crate) type Origin = &'static Location<'static>;
 /// The owner of a registered source.
 pub(crate) trait Subscriber {
     /// Notes the event, and [queues](Reactor::enqueue) its listeners. Runs no user code.
-    fn notice(self: Rc<Self>, event: &Event);
+    fn on_event(self: Rc<Self>, event: &Event);
 
-    /// The loop is going: lets go of all user code.
-    fn close(self: Rc<Self>, driver: Option<&Driver>);
+    /// Drops every callback and wakes every future, because the loop is being destroyed.
+    fn close(self: Rc<Self>, reactor: &Reactor);
 }
 
-/// Whatever waits in the queue for its turn.
+/// What the reactor's queue holds: one watch, or the futures of one stream.
 pub(crate) trait Listener {
     /// Returns whether it called user code.
-    fn fire(self: Rc<Self>, driver: &Driver) -> bool;
+    fn fire(self: Rc<Self>, reactor: &Reactor) -> bool;
 }
 
-/// A watch with no callback, which was found ready and is held until a turn reports it.
-pub(crate) trait Held {
-    /// Lets it wait again, and returns what it is now interested in.
-    fn release(&self) -> Ready;
+/// A watch with no callback. Once it is found ready, it is suspended until a turn takes its report.
+pub(crate) trait Reporter {
+    /// Makes it wait for its source again, and returns what it is now interested in.
+    fn resume(&self) -> Ready;
 }
 
 pub(crate) struct Report {
     pub(crate) id: u64,
     pub(crate) ready: Ready,
-    pub(crate) watcher: Weak<dyn Held>,
+    pub(crate) watcher: Weak<dyn Reporter>,
 }
 
 pub(crate) struct Reactor {
@@ -66,21 +62,26 @@ pub(crate) struct Reactor {
     pub(crate) registry: Registry,
     pub(crate) alarm: Alarm,
     pub(crate) driver: OnceCell<Driver>,
-    subscribers: RefCell<Slab<(Token, Weak<dyn Subscriber>)>>,
-    generation: Cell<usize>,
+    /// A map and not a slab, whose newest entry would keep it from shrinking after a burst.
+    subscribers: RefCell<HashMap<Token, Weak<dyn Subscriber>>>,
+    /// Tokens count up, so that a late event of a closed source is not taken for a newer source's.
+    last_token: Cell<Token>,
     /// Weak, so that a watch that ends while it is queued closes its source at once.
     queue: RefCell<VecDeque<Weak<dyn Listener>>>,
-    /// Counts the calls of `serve`.
     round: Cell<u32>,
     closed: Cell<bool>,
-    /// By the address of the watcher, which withdraws its own when it ends.
+    /// For the next turn. The key is the watcher's address, so that it can remove its report if it
+    /// ends first.
     pub(crate) reports: RefCell<BTreeMap<usize, Report>>,
     /// The waker's event was fetched.
     pub(crate) woken: Cell<bool>,
     /// How many listeners have called user code.
     pub(crate) calls: Cell<u64>,
-    /// A host may be sleeping on the poll's descriptor, which knows nothing of the queue.
+    /// Another event loop may be sleeping on the poll's descriptor. A queued listener does not make
+    /// that readable, so `enqueue` then sets the alarm, which does.
     pub(crate) host_may_sleep: Cell<bool>,
+    /// The first panic of user code while there was no loop to keep it. `close` resumes it.
+    panic_without_loop: Cell<Option<Box<dyn Any + Send>>>,
 }
 
 impl Reactor {
@@ -93,7 +94,7 @@ impl Reactor {
             registry,
             driver: OnceCell::new(),
             subscribers: RefCell::default(),
-            generation: Cell::new(0),
+            last_token: Cell::new(ALARM),
             queue: RefCell::default(),
             round: Cell::new(0),
             closed: Cell::new(false),
@@ -101,6 +102,7 @@ impl Reactor {
             woken: Cell::new(false),
             calls: Cell::new(0),
             host_may_sleep: Cell::new(true),
+            panic_without_loop: Cell::new(None),
         })
     }
 
@@ -117,18 +119,23 @@ impl Reactor {
     pub(crate) fn subscribe(&self, subscriber: Weak<dyn Subscriber>) -> io::Result<Token> {
         self.ensure_open()?;
         let mut subscribers = self.subscribers.borrow_mut();
-        let index = subscribers.vacant_key();
-        if index >= ALARM.0 {
-            return Err(io::Error::other("one loop takes 16 million sources: use more loops"));
+        loop {
+            let token = Token(self.last_token.get().0.wrapping_add(1));
+            self.last_token.set(token);
+            // On a 32-bit system the count can wrap around to tokens that are in use.
+            if ![WAKER, ALARM].contains(&token) && !subscribers.contains_key(&token) {
+                subscribers.insert(token, subscriber);
+                return Ok(token);
+            }
         }
-        self.generation.set(self.generation.get().wrapping_add(1));
-        let token = Token(self.generation.get() << INDEX_BITS | index);
-        subscribers.insert((token, subscriber));
-        Ok(token)
     }
 
     pub(crate) fn unsubscribe(&self, token: Token) {
-        self.subscribers.borrow_mut().try_remove(token.0 & INDEX_MASK);
+        let mut subscribers = self.subscribers.borrow_mut();
+        subscribers.remove(&token);
+        if let Some(capacity) = reduced_capacity(subscribers.len(), subscribers.capacity()) {
+            subscribers.shrink_to(capacity);
+        }
     }
 
     pub(crate) fn enqueue(&self, listener: Weak<dyn Listener>) {
@@ -144,6 +151,7 @@ impl Reactor {
         !self.queue.borrow().is_empty()
     }
 
+    /// Counts the rounds: each is one fetch of events, and the dispatch that follows it.
     pub(crate) fn round(&self) -> u32 {
         self.round.get()
     }
@@ -160,7 +168,7 @@ impl Reactor {
         self.serve(Some(Duration::ZERO))
     }
 
-    /// Returns false only if nothing was ready.
+    /// Runs one round. Returns false only if nothing was ready.
     fn serve(&self, timeout: Option<Duration>) -> io::Result<bool> {
         self.round.set(self.round.get().wrapping_add(1));
         self.host_may_sleep.set(false);
@@ -183,30 +191,66 @@ impl Reactor {
             count += 1;
             match event.token() {
                 WAKER => self.woken.set(true),
-                ALARM => self.alarm.rang(),
-                token => self.subscriber(token).into_iter().for_each(|owner| owner.notice(event)),
+                ALARM => self.alarm.note_expired(),
+                token => self.subscriber(token).into_iter().for_each(|owner| owner.on_event(event)),
             }
         }
         Ok(count)
     }
 
     fn subscriber(&self, token: Token) -> Option<Rc<dyn Subscriber>> {
-        let subscribers = self.subscribers.borrow();
-        subscribers.get(token.0 & INDEX_MASK).filter(|entry| entry.0 == token)?.1.upgrade()
+        self.subscribers.borrow().get(&token)?.upgrade()
     }
 
-    /// Serves those who are queued now, for about one slice.
+    /// Fires the listeners that are queued now, or as many as fit in one slice.
     fn dispatch(&self) {
         let queued = self.queue.borrow().len();
-        let Some(driver) = self.driver.get() else { return };
+        if self.driver.get().is_none() {
+            return;
+        }
         let end = (queued > 1).then(|| Instant::now() + SLICE);
         for _ in 0..queued {
             let Some(listener) = self.queue.borrow_mut().pop_front() else { break };
-            if listener.upgrade().is_some_and(|listener| listener.fire(driver)) {
+            if listener.upgrade().is_some_and(|listener| listener.fire(self)) {
                 self.calls.set(self.calls.get() + 1);
             }
             if end.is_some_and(|end| Instant::now() >= end) {
                 break;
+            }
+        }
+        let mut queue = self.queue.borrow_mut();
+        if let Some(capacity) = reduced_capacity(queue.len(), queue.capacity()) {
+            queue.shrink_to(capacity);
+        }
+    }
+
+    /// Runs `steps` as a callback of the loop, and again after each panic, until it returns.
+    ///
+    /// Each call must go on from the step after the one that panicked. `steps` must only borrow the
+    /// user's values, so that none is dropped while a panic unwinds, when a second panic would abort.
+    pub(crate) fn run_user_code(&self, origin: Origin, mut steps: impl FnMut()) {
+        while let Some(driver) = self.driver.get() {
+            let mut has_started = false;
+            let outcome = driver.callback(origin, || {
+                has_started = true;
+                steps();
+            });
+            match outcome {
+                Some(()) => return,
+                None if has_started => {}
+                // The loop is gone.
+                None => break,
+            }
+        }
+        while let Err(payload) = panic::catch_unwind(AssertUnwindSafe(&mut steps)) {
+            let first = self.panic_without_loop.take();
+            match first {
+                None => self.panic_without_loop.set(Some(payload)),
+                Some(_) => {
+                    self.panic_without_loop.set(first);
+                    // Its destructor could panic too.
+                    mem::forget(payload);
+                }
             }
         }
     }
@@ -214,11 +258,20 @@ impl Reactor {
     /// Ends every watch, and refuses new ones.
     pub(crate) fn close(&self) {
         self.closed.set(true);
-        for (_, (_, subscriber)) in self.subscribers.take() {
-            if let Some(subscriber) = subscriber.upgrade() {
-                subscriber.close(self.driver.get());
-            }
+        let oldest_first = BTreeMap::from_iter(self.subscribers.take());
+        for subscriber in oldest_first.values().filter_map(Weak::upgrade) {
+            subscriber.close(self);
         }
         drop(self.queue.take());
+        match self.panic_without_loop.take() {
+            Some(payload) if !thread::panicking() => panic::resume_unwind(payload),
+            payload => mem::forget(payload),
+        }
     }
+}
+
+/// The capacity to shrink a collection to, if a burst has left it mostly empty.
+fn reduced_capacity(len: usize, capacity: usize) -> Option<usize> {
+    let needed = len.max(EVENTS_PER_FETCH / 2);
+    (capacity > 4 * needed).then_some(2 * needed)
 }

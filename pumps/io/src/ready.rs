@@ -74,7 +74,7 @@ impl Ready {
         Self(read | side(event.is_writable(), event.is_write_closed()) << WRITE_SHIFT)
     }
 
-    /// What to ask of mio in order to hear of these bits.
+    /// The interest to register with mio in order to get events for these bits.
     pub(crate) fn to_mio(self) -> mio::Interest {
         match (self.is_readable(), self.is_writable()) {
             (true, true) => mio::Interest::READABLE | mio::Interest::WRITABLE,

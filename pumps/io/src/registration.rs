@@ -17,9 +17,12 @@ use rustix::io::Errno;
 use crate::reactor::{Reactor, Subscriber};
 use crate::{Interest, Ready};
 
+/// How epoll refuses a source that is always ready, such as a regular file.
+#[cfg(unix)]
+pub(crate) const ALWAYS_READY: Errno = Errno::PERM;
+
 pub(crate) struct Registration {
     pub(crate) reactor: Rc<Reactor>,
-
     token: Cell<Option<Token>>,
     /// A source that the poll refuses, such as a regular file, is always ready.
     in_poll: Cell<bool>,
@@ -51,9 +54,8 @@ impl Registration {
         self.token.set(Some(token));
         match source.register(&self.reactor.registry, token, self.interest_for(mask)) {
             Ok(()) => self.in_poll.set(true),
-            // This is how epoll refuses what is always ready, such as a regular file.
             #[cfg(unix)]
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::PERM) => {
+            Err(error) if Errno::from_io_error(&error) == Some(ALWAYS_READY) => {
                 self.ready.set(Ready::OPEN);
             }
             Err(error) => return Err(error),
@@ -61,21 +63,20 @@ impl Registration {
         Ok(())
     }
 
-    /// Asks for a new event if the source is ready. Where none can come, it counts as ready.
-    pub(crate) fn rearm(&self, source: &mut dyn Source, mask: Ready) {
+    /// Forgets the readiness, and has mio send a new event if the source is still ready. A source
+    /// that is not in the poll stays ready. After an error the source counts as failed.
+    pub(crate) fn rearm(&self, source: &mut dyn Source, mask: Ready) -> io::Result<()> {
         let Some(token) = self.token.get().filter(|_| self.in_poll.get()) else {
-            return self.ready.set(Ready::OPEN);
+            self.ready.set(Ready::OPEN);
+            return Ok(());
         };
         self.ready.set(Ready::NONE);
-        if let Err(error) =
-            source.reregister(&self.reactor.registry, token, self.interest_for(mask))
-        {
-            tracing::warn!(%error, "could not re-arm a watch");
-            self.ready.set(Ready::FAILED);
-        }
+        let result = source.reregister(&self.reactor.registry, token, self.interest_for(mask));
+        result.inspect_err(|_| self.ready.set(Ready::FAILED))
     }
 
-    /// Must come before the source is closed, or a duplicate of it would keep it in the poll.
+    /// Call this before the source is closed. After that it cannot be deregistered, and it stays in
+    /// the poll for as long as a duplicate of its descriptor is open.
     pub(crate) fn deregister(&self, source: &mut dyn Source) {
         if let Some(token) = self.token.take() {
             self.reactor.unsubscribe(token);
@@ -106,7 +107,7 @@ impl Registration {
         }
     }
 
-    /// Runs an operation in one direction, and learns from a `WouldBlock`.
+    /// Runs an operation in one direction. After `WouldBlock`, that direction counts as not ready.
     #[inline]
     pub(crate) fn attempt<T>(
         &self,
@@ -116,14 +117,15 @@ impl Registration {
         let round = self.reactor.round();
         let result = operation();
         let would_block = matches!(&result, Err(e) if e.kind() == io::ErrorKind::WouldBlock);
-        // An operation that ran the loop may have been overtaken by an event.
+        // If the operation opened a nested run, that run may have fetched an event which is newer
+        // than the `WouldBlock`. The event will not come again, so its readiness must be kept.
         if would_block && round == self.reactor.round() {
             self.forget(direction.mask());
         }
         result
     }
 
-    /// Learns from a read of `len` bytes into room for `capacity`.
+    /// Notes a read of `len` bytes into a buffer of `capacity`, which may show that the source is empty.
     #[inline]
     pub(crate) fn note_read(&self, len: usize, capacity: usize) {
         if self.short_read_empties.get() && 0 < len && len < capacity {

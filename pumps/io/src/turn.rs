@@ -54,7 +54,8 @@ impl IoPump {
         let driver = reactor.driver.get().ok_or_else(|| {
             io::Error::other("the pump has no loop: give it to MessageLoop::with_pump first")
         })?;
-        // What a `RunLoop` found ready may be stale, so ask again.
+        // Reports that were made under a `RunLoop` may be out of date. Discard them: that re-arms
+        // their sources, so those that are still ready are reported again.
         self.take_reports();
 
         let limit = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
@@ -95,7 +96,7 @@ impl IoPump {
     fn take_reports(&self) -> Vec<(u64, Ready)> {
         let reports = self.reactor.reports.take().into_values();
         let mut ready: Vec<_> = reports
-            .filter_map(|it| Some((it.id, it.ready.within(it.watcher.upgrade()?.release()))))
+            .filter_map(|it| Some((it.id, it.ready.within(it.watcher.upgrade()?.resume()))))
             .filter(|&(_, ready)| ready != Ready::NONE)
             .collect();
         ready.sort_by_key(|&(id, _)| id);

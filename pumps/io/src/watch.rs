@@ -53,7 +53,8 @@ impl IoPump {
         interest: Interest,
         callback: impl FnMut(&Watch<S>, Ready) + 'static,
     ) -> io::Result<Watch<S>> {
-        Watch::start(&Watched::new(&self.reactor, source, interest)?, interest, callback)
+        let mask = interest.mask();
+        Watch::start(&Watched::new(&self.reactor, source, mask)?, mask, callback)
     }
 
     /// Like [`watch`](Self::watch), but the watch ends as its callback is called.
@@ -88,36 +89,34 @@ impl IoPump {
         interest: Interest,
         id: u64,
     ) -> io::Result<Watch<S>> {
-        let watched = Watched::new(&self.reactor, source, interest)?;
-        Ok(Watch { watcher: watched.add(interest, Action::Report(id))?, ends_on_drop: true })
+        let mask = interest.mask();
+        let watched = Watched::new(&self.reactor, source, mask)?;
+        Ok(Watch { watcher: watched.add(mask, Action::Report(id))?, ends_on_drop: true })
     }
 }
 
 /// Owns a source, and keeps a callback watching it. Made by [`IoPump::watch`].
 ///
 /// Dropping it ends the watch and closes the source. Reading and writing through it, rather than
-/// through [`source`](Self::source), tells the pump when the source runs dry, which saves a system
+/// through [`source`](Self::source), tells the pump when an operation would block, which saves a system
 /// call after the callback.
 #[must_use = "dropping it ends the watch; call `detach` to keep it going"]
 pub struct Watch<S: Source + 'static> {
-    watcher: Rc<Watcher<S>>,
+    pub(crate) watcher: Rc<Watcher<S>>,
     ends_on_drop: bool,
 }
 
 impl<S: Source + 'static> Watch<S> {
     #[track_caller]
-    fn start(
+    pub(crate) fn start(
         watched: &Rc<Watched<S>>,
-        interest: Interest,
+        mask: Ready,
         mut callback: impl FnMut(&Self, Ready) + 'static,
     ) -> io::Result<Self> {
         let call = move |watcher: &Rc<Watcher<S>>, ready| {
             callback(&Self { watcher: Rc::clone(watcher), ends_on_drop: false }, ready);
         };
-        Ok(Self {
-            watcher: watched.add(interest, Action::Call(Box::new(call)))?,
-            ends_on_drop: true,
-        })
+        Ok(Self { watcher: watched.add(mask, Action::Call(Box::new(call)))?, ends_on_drop: true })
     }
 
     /// Starts another watch on the same source, such as a writer beside a reader, or a successor
@@ -131,7 +130,7 @@ impl<S: Source + 'static> Watch<S> {
         interest: Interest,
         callback: impl FnMut(&Self, Ready) + 'static,
     ) -> io::Result<Self> {
-        Self::start(&self.watcher.watched, interest, callback)
+        Self::start(&self.watcher.watched, interest.mask(), callback)
     }
 
     /// Borrows the source. Let go of it before you run the loop: until then it is not re-armed.
@@ -142,7 +141,7 @@ impl<S: Source + 'static> Watch<S> {
     pub fn source(&self) -> impl Deref<Target = S> {
         let watched = &*self.watcher.watched;
         let source = Ref::map(watched.source.borrow(), |source| source.as_ref().expect(OWNED));
-        Borrowed { source, _then: Rearm(watched) }
+        Borrowed { source, _rearm: Rearm(watched) }
     }
 
     /// Borrows the source exclusively. Do not put another in its place: that one is not watched.
@@ -153,7 +152,7 @@ impl<S: Source + 'static> Watch<S> {
     pub fn source_mut(&self) -> impl DerefMut<Target = S> {
         let watched = &*self.watcher.watched;
         let source = RefMut::map(watched.source.borrow_mut(), |s| s.as_mut().expect(OWNED));
-        Borrowed { source, _then: Rearm(watched) }
+        Borrowed { source, _rearm: Rearm(watched) }
     }
 
     /// Changes what the watch waits for, and resumes it if it was paused.
@@ -254,10 +253,11 @@ impl<S: Source + 'static> fmt::Debug for Watch<S> {
     }
 }
 
-/// A borrow of the source. Re-arming needs `&mut`, so any that is due happens when this ends.
+/// The user's borrow of the source. Re-arming needs `&mut` access, so it is put off until this is
+/// dropped. The fields are dropped in order: first the borrow ends, and then the source is re-armed.
 struct Borrowed<'a, B, S: Source + 'static> {
     source: B,
-    _then: Rearm<'a, S>,
+    _rearm: Rearm<'a, S>,
 }
 
 struct Rearm<'a, S: Source + 'static>(&'a Watched<S>);

@@ -1,16 +1,17 @@
-//! Level-triggered callbacks, made from mio's edges by re-arming a source that may still be ready.
+//! Level-triggered callbacks. mio reports only changes of readiness, so after a callback a source
+//! that may still be ready is re-armed: registered again, which makes mio report it anew.
 
 use std::cell::{Cell, RefCell};
-use std::io;
 use std::panic::Location;
 use std::rc::Rc;
+use std::{io, mem};
 
-use message_loop::Driver;
 use mio::event::{Event, Source};
 
-use crate::reactor::{Held, Listener, Origin, Reactor, Report, Subscriber};
+use crate::Ready;
+use crate::reactor::{Listener, Origin, Reactor, Report, Reporter, Subscriber};
 use crate::registration::Registration;
-use crate::{Interest, Ready};
+use crate::watcher_set::{State, Status, WatcherSet};
 
 type Callback<S> = Box<dyn FnMut(&Rc<Watcher<S>>, Ready)>;
 
@@ -23,38 +24,32 @@ pub(crate) enum Action<S: Source + 'static> {
 /// A source, shared by its watchers. It is registered once, for all that they want.
 pub(crate) struct Watched<S: Source + 'static> {
     pub(crate) registration: Registration,
-    /// `None` once it has been given back.
+    /// `None` once it has been given back to the user.
     pub(crate) source: RefCell<Option<S>>,
-    /// Those that have not ended. They hold this in turn, which keeps a detached watch alive.
-    watchers: RefCell<Vec<Rc<Watcher<S>>>>,
+    /// Each watcher holds this `Watched` in turn. That cycle keeps a detached watch alive until
+    /// it ends.
+    watchers: RefCell<WatcherSet<Rc<Watcher<S>>>>,
+    /// What mio was last asked to report.
     armed_for: Cell<Ready>,
 }
 
 impl<S: Source + 'static> Watched<S> {
-    pub(crate) fn new(
-        reactor: &Rc<Reactor>,
-        source: S,
-        interest: Interest,
-    ) -> io::Result<Rc<Self>> {
+    pub(crate) fn new(reactor: &Rc<Reactor>, source: S, mask: Ready) -> io::Result<Rc<Self>> {
         let this = Rc::new(Self {
             registration: Registration::new::<S>(reactor),
             source: RefCell::new(None),
-            watchers: RefCell::new(Vec::with_capacity(1)),
-            armed_for: Cell::new(interest.mask()),
+            watchers: RefCell::new(WatcherSet::new()),
+            armed_for: Cell::new(mask),
         });
         let owner = Rc::downgrade(&this);
-        this.registration.register(
-            this.source.borrow_mut().insert(source),
-            interest.mask(),
-            owner,
-        )?;
+        this.registration.register(this.source.borrow_mut().insert(source), mask, owner)?;
         Ok(this)
     }
 
     #[track_caller]
     pub(crate) fn add(
         self: &Rc<Self>,
-        interest: Interest,
+        mask: Ready,
         action: Action<S>,
     ) -> io::Result<Rc<Watcher<S>>> {
         self.registration.reactor.ensure_open()?;
@@ -62,51 +57,45 @@ impl<S: Source + 'static> Watched<S> {
             Action::Call(callback) => (Some(callback), None),
             Action::Report(id) => (None, Some(id)),
         };
-        let watcher = Rc::new(Watcher {
-            watched: Rc::clone(self),
-            origin: Location::caller(),
-            mask: Cell::new(interest.mask()),
-            state: Cell::new(State::Waiting),
-            callback: Cell::new(callback),
-            id,
+        let (origin, status) = (Location::caller(), Status { state: State::Waiting, mask });
+        let watcher = self.watchers.borrow_mut().insert(status, |key| {
+            let (status, callback) = (Cell::new(status), Cell::new(callback));
+            Rc::new(Watcher { watched: Rc::clone(self), key, origin, status, callback, id })
         });
-        self.watchers.borrow_mut().push(Rc::clone(&watcher));
         self.rearm();
         Ok(watcher)
     }
 
     /// Makes sure that each waiting watcher will hear if the source is ready for it.
     ///
-    /// Whatever makes this return early calls it again: a queued watcher when its turn comes, a
-    /// busy one when it is done, and a borrow of the source when it ends.
+    /// It does nothing while a watcher is queued, since re-arming would forget the readiness that
+    /// this watcher is about to be told. Nor can it work while the user borrows the source. So it is
+    /// called again after each watcher's turn, and at the end of each borrow.
     pub(crate) fn rearm(&self) {
-        let (mut wanted, mut awaited) = (Ready::NONE, Ready::NONE);
-        for watcher in &*self.watchers.borrow() {
-            wanted = wanted.or(watcher.mask.get());
-            match watcher.state.get() {
-                State::Waiting => awaited = awaited.or(watcher.mask.get()),
-                State::Queued => return,
-                State::Busy | State::Ended => {}
-            }
-        }
+        let watchers = self.watchers.borrow();
+        let (wanted, awaited) = (watchers.wanted(), watchers.awaited());
         let is_armed = self.armed_for.get() == wanted && !self.registration.ready().meets(awaited);
-        if is_armed || awaited == Ready::NONE {
+        if is_armed || awaited == Ready::NONE || watchers.has_queued() {
             return;
         }
-        let Ok(mut source) = self.source.try_borrow_mut() else { return };
-        if let Some(source) = &mut *source {
-            self.registration.rearm(source, wanted);
-            self.armed_for.set(wanted);
-            self.queue_ready_watchers();
+        drop(watchers);
+        let result = match self.source.try_borrow_mut().as_deref_mut() {
+            Ok(Some(source)) => self.registration.rearm(source, wanted),
+            Ok(None) | Err(_) => return,
+        };
+        self.armed_for.set(wanted);
+        self.queue_ready_watchers();
+        // Logged last, with nothing borrowed, because a tracing subscriber may use the watch.
+        if let Err(error) = result {
+            tracing::warn!(%error, "could not re-arm a watch");
         }
     }
 
     fn queue_ready_watchers(&self) {
-        for watcher in &*self.watchers.borrow() {
-            if watcher.state.get() == State::Waiting && watcher.ready() != Ready::NONE {
-                watcher.state.set(State::Queued);
-                self.registration.reactor.enqueue(Rc::<Watcher<S>>::downgrade(watcher));
-            }
+        let next = || self.watchers.borrow().first_waiting_for(self.registration.ready());
+        while let Some(watcher) = next() {
+            watcher.set_state(State::Queued);
+            self.registration.reactor.enqueue(Rc::<Watcher<S>>::downgrade(&watcher));
         }
     }
 
@@ -118,20 +107,21 @@ impl<S: Source + 'static> Watched<S> {
 }
 
 impl<S: Source + 'static> Subscriber for Watched<S> {
-    fn notice(self: Rc<Self>, event: &Event) {
+    fn on_event(self: Rc<Self>, event: &Event) {
         self.registration.note(event);
         self.queue_ready_watchers();
     }
 
-    fn close(self: Rc<Self>, driver: Option<&Driver>) {
-        let watchers = self.watchers.take();
+    fn close(self: Rc<Self>, reactor: &Reactor) {
+        let watchers = self.watchers.borrow().to_vec();
+        // The source must go with its last watcher, where a panic in its destructor is caught.
         drop(self);
         for watcher in watchers {
-            match driver {
-                // A destructor that panics must not keep the others from running.
-                Some(driver) => _ = driver.callback(watcher.origin, move || watcher.end()),
-                None => watcher.end(),
-            }
+            let (origin, mut watcher) = (watcher.origin, Some(watcher));
+            reactor.run_user_code(origin, || {
+                watcher.iter().for_each(|watcher| watcher.end());
+                drop(watcher.take());
+            });
         }
     }
 }
@@ -142,52 +132,64 @@ impl<S: Source + 'static> Drop for Watched<S> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Waiting,
-    Queued,
-    /// Its callback is on the stack, or its report awaits a turn. Nothing is re-armed for it.
-    Busy,
-    Ended,
-}
-
 /// One watch on a source.
 pub(crate) struct Watcher<S: Source + 'static> {
     pub(crate) watched: Rc<Watched<S>>,
+    /// Its key in the source's [`WatcherSet`].
+    key: u64,
     pub(crate) origin: Origin,
-    mask: Cell<Ready>,
-    state: Cell<State>,
+    status: Cell<Status>,
     /// Moved out while it runs.
     callback: Cell<Option<Callback<S>>>,
+    /// What a turn reports, for a watch that has no callback.
     id: Option<u64>,
 }
 
 impl<S: Source + 'static> Watcher<S> {
     fn ready(&self) -> Ready {
-        self.watched.registration.ready().within(self.mask.get())
+        self.watched.registration.ready().within(self.status.get().mask)
     }
 
     pub(crate) fn set_mask(&self, mask: Ready) {
-        self.mask.set(mask);
+        self.set_status(Status { mask, ..self.status.get() });
         self.watched.rearm();
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
-        self.state.get() == State::Ended
+    fn set_state(&self, state: State) {
+        self.set_status(Status { state, ..self.status.get() });
     }
 
-    /// Whether the source is out of reach of all but this watcher's guard.
+    /// An ended watcher stays ended.
+    fn set_status(&self, status: Status) {
+        if !self.has_ended() {
+            let old = self.status.replace(status);
+            self.watched.watchers.borrow_mut().update(self.key, old, status);
+        }
+    }
+
+    /// Changes the state, and re-arms the source if that is now needed or possible.
+    fn enter(&self, state: State) {
+        if !self.has_ended() {
+            self.set_state(state);
+            self.watched.rearm();
+        }
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.status.get().state == State::Ended
+    }
+
+    /// Whether only this watcher's `Watch` can reach the source.
     pub(crate) fn is_sole_user(self: &Rc<Self>) -> bool {
-        // Until it ends, its source's list holds it too. A running callback holds more.
+        // Until the watcher ends, its source's set holds it too. A running callback holds more.
         let holders = if self.has_ended() { 1 } else { 2 };
         Rc::strong_count(self) == holders && Rc::strong_count(&self.watched) == 1
     }
 
+    /// If user code panics in here, another call does what is left.
     pub(crate) fn end(&self) {
-        self.state.set(State::Ended);
-        self.watched.watchers.borrow_mut().retain(|watcher| !watcher.has_ended());
         self.watched.registration.reactor.reports.borrow_mut().remove(&self.address());
-        self.watched.rearm();
+        self.enter(State::Ended);
         drop(self.callback.take());
     }
 
@@ -201,27 +203,23 @@ impl<S: Source + 'static> Watcher<S> {
         self.enter(State::Busy);
     }
 
-    fn enter(&self, state: State) {
-        if !self.has_ended() {
-            self.state.set(state);
-            self.watched.rearm();
-        }
-    }
-
-    fn call(self: Rc<Self>) {
-        let Some(mut callback) = self.callback.take() else { return };
+    /// Keeps the callback in the caller's `running` during the call. Were it a local variable, a
+    /// panic would drop it while unwinding, and a second panic in its destructor would abort.
+    fn call(self: &Rc<Self>, running: &mut Option<Callback<S>>) {
+        *running = self.callback.take();
+        let Some(callback) = running else { return };
         let ready = self.ready();
         self.enter(State::Busy);
-        callback(&self, ready);
+        callback(self, ready);
         if !self.has_ended() {
-            self.callback.set(Some(callback));
+            self.callback.set(running.take());
         }
         self.enter(State::Waiting);
     }
 }
 
 impl<S: Source + 'static> Listener for Watcher<S> {
-    fn fire(self: Rc<Self>, driver: &Driver) -> bool {
+    fn fire(self: Rc<Self>, reactor: &Reactor) -> bool {
         if self.has_ended() || self.ready() == Ready::NONE {
             self.enter(State::Waiting);
             return false;
@@ -230,21 +228,27 @@ impl<S: Source + 'static> Listener for Watcher<S> {
             self.report(id);
             return false;
         }
-        // The call takes our reference, so that the source is dropped where a panic is caught.
-        let (origin, this) = (self.origin, Rc::downgrade(&self));
-        if driver.callback(origin, || self.call()).is_none()
-            && let Some(this) = this.upgrade()
-        {
-            // It panicked. Its source is still ready, so it would do so for ever.
-            driver.callback(origin, move || this.end());
-        }
+        let (origin, mut this) = (self.origin, Some(self));
+        let (mut running, mut was_called) = (None, false);
+        reactor.run_user_code(origin, || {
+            let Some(watcher) = &this else { return };
+            if mem::replace(&mut was_called, true) {
+                // The callback panicked. Its source is still ready, so it would do so for ever.
+                watcher.end();
+            } else {
+                watcher.call(&mut running);
+            }
+            // If the watch has ended, these run the callback's destructor and then the source's.
+            drop(running.take());
+            drop(this.take());
+        });
         true
     }
 }
 
-impl<S: Source + 'static> Held for Watcher<S> {
-    fn release(&self) -> Ready {
+impl<S: Source + 'static> Reporter for Watcher<S> {
+    fn resume(&self) -> Ready {
         self.enter(State::Waiting);
-        self.mask.get()
+        self.status.get().mask
     }
 }

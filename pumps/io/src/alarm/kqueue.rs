@@ -30,7 +30,8 @@ impl Alarm {
         if self.set_for.get() == deadline {
             return Ok(());
         }
-        // rustix cuts a time with no odd milliseconds down to whole seconds, which would be early.
+        // If the part below a second is under one millisecond, rustix rounds the time down to whole
+        // seconds, and the timer would expire early. Adding a millisecond avoids that.
         let timer = deadline.map(time_until).map(|left| {
             let is_cut = left.subsec_millis() == 0 && left.subsec_nanos() != 0;
             left + Duration::from_millis(is_cut.into())
@@ -52,7 +53,7 @@ impl Alarm {
         Ok(())
     }
 
-    pub(crate) fn rang(&self) {
+    pub(crate) fn note_expired(&self) {
         self.set_for.set(None);
     }
 }

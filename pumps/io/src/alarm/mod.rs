@@ -2,8 +2,9 @@
 //!
 //! Each platform's `Alarm` has the same methods:
 //! - `timeout_for` prepares a sleep, and gives the timeout for mio;
-//! - `set` makes the pump's descriptor readable at a deadline, for a host;
-//! - `rang` notes that the alarm's event was fetched.
+//! - `set` makes the pump's descriptor readable at a deadline, for another event loop that
+//!   watches it;
+//! - `note_expired` notes that the alarm's event was fetched.
 
 #[cfg_attr(any(target_os = "linux", target_os = "android"), path = "timerfd.rs")]
 #[cfg_attr(target_vendor = "apple", path = "kqueue.rs")]

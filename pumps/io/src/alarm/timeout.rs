@@ -23,5 +23,5 @@ impl Alarm {
         Ok(())
     }
 
-    pub(crate) fn rang(&self) {}
+    pub(crate) fn note_expired(&self) {}
 }

@@ -14,12 +14,13 @@ use rustix::time::{
 
 use super::time_until;
 
-/// A server pushes its earliest timeout back with every request. An alarm that is further off
-/// than this is left to ring early, which costs one wake-up and not a system call per request.
+/// A server pushes its earliest timeout back with every request. A timer that is further off than
+/// this is not moved but left to expire early, which costs one wake-up and not a system call for
+/// each request.
 const FAR_OFF: Duration = Duration::from_secs(1);
 
 pub(crate) struct Alarm {
-    /// Never read: setting it clears it, and each expiry is a new edge.
+    /// It need never be read: setting it clears its readiness, so epoll reports each expiry.
     timer: OwnedFd,
     set_for: Cell<Option<Instant>>,
 }
@@ -45,7 +46,7 @@ impl Alarm {
         if self.set_for.get() == deadline {
             return Ok(());
         }
-        // Zero disarms it.
+        // A time of zero disarms the timer, so a deadline that has passed becomes one nanosecond.
         let left =
             deadline.map_or(Duration::ZERO, |at| time_until(at).max(Duration::from_nanos(1)));
         let it_value = left.try_into().map_err(io::Error::other)?;
@@ -55,7 +56,7 @@ impl Alarm {
         Ok(())
     }
 
-    pub(crate) fn rang(&self) {
+    pub(crate) fn note_expired(&self) {
         self.set_for.set(None);
     }
 }

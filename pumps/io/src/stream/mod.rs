@@ -48,10 +48,10 @@ use crate::{Interest, IoPump};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Async<S: Source> {
-    /// `None` only as it is given back.
+    /// `None` only during `into_inner` and `drop`.
     source: Option<S>,
     waiters: Rc<Waiters>,
-    /// Set if a listener's last `accept` failed.
+    /// After a listener's `accept` has failed, when the next may try again.
     back_off_until: Cell<Option<Instant>>,
 }
 
@@ -114,11 +114,11 @@ impl<S: Source> Async<S> {
         direction: Interest,
         mut operation: impl FnMut(&S) -> io::Result<T>,
     ) -> impl Future<Output = io::Result<T>> {
-        let mut seat = self.waiters.seat(direction);
+        let slot = self.waiters.new_slot(direction);
         poll_fn(move |context| {
             let poll = self.waiters.attempt(direction, || operation(self.get_ref()));
             if poll.is_pending() {
-                seat.keep(context.waker());
+                slot.set(context.waker());
             }
             poll
         })
@@ -133,7 +133,7 @@ impl<S: Source> Async<S> {
     ) -> Poll<io::Result<T>> {
         let poll = self.waiters.attempt(direction, || operation(self.get_ref()));
         if poll.is_pending() {
-            self.waiters.keep_poller(direction, context.waker());
+            self.waiters.set_last_poller(direction, context.waker());
         }
         poll
     }
@@ -172,7 +172,7 @@ fn write_slices(mut sink: impl Write, slices: &[IoSlice<'_>]) -> io::Result<usiz
 
 macro_rules! impl_streams {
     ($($stream:ty),*) => {$(
-        /// As the trait has it, only the last caller is woken.
+        /// If several tasks poll one stream, only the last is woken, as the trait specifies.
         impl<S: Source> AsyncRead for $stream
         where
             for<'a> &'a S: Read,

@@ -33,7 +33,7 @@ impl<L: Source> Async<L> {
         }
         let accepted = loop {
             match self.read_with(&accept).await {
-                // That client gave up, which says nothing of the next.
+                // That client disconnected before it was accepted. The next may be fine.
                 Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
                 accepted => break accepted,
             }

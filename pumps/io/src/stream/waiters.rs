@@ -1,21 +1,21 @@
 //! The futures that wait on one source.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::io;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::task::{Poll, Waker};
+use std::{io, iter};
 
-use message_loop::Driver;
 use mio::event::Event;
-use slab::Slab;
 
 use crate::Interest;
-use crate::reactor::{Listener, Origin, Subscriber};
+use crate::budget::{Budget, MAX_OPERATIONS};
+use crate::reactor::{Listener, Origin, Reactor, Subscriber};
 use crate::registration::Registration;
 
-/// How many operations one direction may make between two rounds of the pump. Without a limit,
-/// a future that loops on a source that is always ready would never return to the loop.
-const BUDGET: u8 = 32;
+/// How many futures one direction wakes in one round of the pump. No more than these could make an
+/// operation in that round. Waking all would poll every future again for each datagram or client.
+const WAKES_PER_ROUND: usize = MAX_OPERATIONS as usize;
 
 pub(super) struct Waiters {
     pub(super) registration: Registration,
@@ -25,60 +25,58 @@ pub(super) struct Waiters {
     is_queued: Cell<bool>,
 }
 
-type Seats = RefCell<Slab<Option<Waker>>>;
-
+/// The waiters for one direction.
 #[derive(Default)]
 struct Side {
-    /// Of the last caller of `poll_read` or `poll_write`.
+    /// The waker of the last caller of `poll_read` or `poll_write`.
     last_poller: Cell<Option<Waker>>,
-    /// Of futures, any number of which may wait at once. Most streams have none.
-    futures: OnceCell<Box<Seats>>,
+    /// The wakers of `read_with` or `write_with` futures, in the order in which those were made.
+    futures: RefCell<BTreeMap<u64, Waker>>,
+    next_key: Cell<u64>,
+    /// An operation returned `Pending`, and its caller may not have been woken yet.
     is_awaited: Cell<bool>,
-    /// A round of the pump, and the operations made since.
+    /// The [round](Reactor::round) that `budget` is for. Each round gets a new one.
     round: Cell<u32>,
-    spent: Cell<u8>,
+    budget: Cell<Budget>,
 }
 
 impl Side {
     #[inline]
     fn spend(&self, round: u32) -> bool {
-        let spent = if self.round.replace(round) == round { self.spent.get() } else { 0 };
-        self.spent.set(BUDGET.min(spent + 1));
-        spent < BUDGET
+        let is_same_round = self.round.replace(round) == round;
+        let mut budget = if is_same_round { self.budget.get() } else { Budget::default() };
+        let is_allowed = budget.spend();
+        self.budget.set(budget);
+        is_allowed
     }
 
-    fn wake(&self) {
-        self.is_awaited.set(false);
-        self.last_poller.take().into_iter().for_each(Waker::wake);
-        if let Some(seats) = self.futures.get() {
-            let wakers: Vec<_> =
-                seats.borrow_mut().iter_mut().filter_map(|it| it.1.take()).collect();
-            wakers.into_iter().for_each(Waker::wake);
-        }
+    /// Takes the wakers of the last poller and of the `limit` oldest futures.
+    fn take_wakers(&self, limit: usize) -> impl Iterator<Item = Waker> + use<> {
+        let mut futures = self.futures.borrow_mut();
+        let oldest: Vec<_> = iter::from_fn(|| Some(futures.pop_first()?.1)).take(limit).collect();
+        self.is_awaited.set(!futures.is_empty());
+        self.last_poller.take().into_iter().chain(oldest)
     }
 }
 
-/// Where one future keeps its waker. It leaves nothing behind when it is dropped.
-pub(super) struct Seat<'a> {
-    seats: &'a Seats,
-    key: Option<usize>,
+/// One future's entry among the waiters. Dropping it removes the future's waker.
+pub(super) struct WakerSlot<'a> {
+    side: &'a Side,
+    key: u64,
 }
 
-impl Seat<'_> {
-    pub(super) fn keep(&mut self, waker: &Waker) {
+impl WakerSlot<'_> {
+    pub(super) fn set(&self, waker: &Waker) {
+        // Cloning and dropping a waker may run user code, so both happen outside the borrow.
         let waker = waker.clone();
-        let mut seats = self.seats.borrow_mut();
-        let key = *self.key.get_or_insert_with(|| seats.insert(None));
-        let old = seats[key].replace(waker);
-        // A waker's destructor may be user code.
-        drop(seats);
+        let old = self.side.futures.borrow_mut().insert(self.key, waker);
         drop(old);
     }
 }
 
-impl Drop for Seat<'_> {
+impl Drop for WakerSlot<'_> {
     fn drop(&mut self) {
-        let waker = self.key.map(|key| self.seats.borrow_mut().remove(key));
+        let waker = self.side.futures.borrow_mut().remove(&self.key);
         drop(waker);
     }
 }
@@ -99,16 +97,17 @@ impl Waiters {
         if direction == Interest::Read { &self.reading } else { &self.writing }
     }
 
-    pub(super) fn seat(&self, direction: Interest) -> Seat<'_> {
-        Seat { seats: self.side(direction).futures.get_or_init(Box::default), key: None }
+    pub(super) fn new_slot(&self, direction: Interest) -> WakerSlot<'_> {
+        let side = self.side(direction);
+        WakerSlot { side, key: side.next_key.replace(side.next_key.get() + 1) }
     }
 
     #[inline]
-    pub(super) fn keep_poller(&self, direction: Interest, waker: &Waker) {
+    pub(super) fn set_last_poller(&self, direction: Interest, waker: &Waker) {
         self.side(direction).last_poller.set(Some(waker.clone()));
     }
 
-    /// Tries `operation` if the source may be ready. After `Pending`, the caller leaves a waker.
+    /// Tries `operation` if the source may be ready. After `Pending`, the caller must store a waker.
     #[inline]
     pub(super) fn attempt<T>(
         self: &Rc<Self>,
@@ -133,6 +132,7 @@ impl Waiters {
         self.registration.ready().meets(direction.mask())
     }
 
+    /// Whether a future waits for `direction` although the source may be ready for it.
     #[inline]
     fn is_due(&self, direction: Interest) -> bool {
         self.side(direction).is_awaited.get() && self.may_be_ready(direction)
@@ -149,6 +149,12 @@ impl Waiters {
             self.registration.reactor.enqueue(Rc::<Self>::downgrade(self));
         }
     }
+
+    /// A waker that panics does not keep the others from being woken.
+    fn wake(&self, mut wakers: impl Iterator<Item = Waker>) {
+        let reactor = &self.registration.reactor;
+        reactor.run_user_code(self.origin, || wakers.by_ref().for_each(Waker::wake));
+    }
 }
 
 fn is_retried(error: &io::Error) -> bool {
@@ -156,30 +162,32 @@ fn is_retried(error: &io::Error) -> bool {
 }
 
 impl Subscriber for Waiters {
-    fn notice(self: Rc<Self>, event: &Event) {
+    fn on_event(self: Rc<Self>, event: &Event) {
         self.registration.note(event);
         self.queue_if_due();
     }
 
-    fn close(self: Rc<Self>, _: Option<&Driver>) {
-        self.reading.wake();
-        self.writing.wake();
+    fn close(self: Rc<Self>, _: &Reactor) {
+        for side in [&self.reading, &self.writing] {
+            if side.is_awaited.get() {
+                self.wake(side.take_wakers(usize::MAX));
+            }
+        }
     }
 }
 
 impl Listener for Waiters {
-    fn fire(self: Rc<Self>, driver: &Driver) -> bool {
+    fn fire(self: Rc<Self>, _: &Reactor) -> bool {
         self.is_queued.set(false);
-        let is_due = self.any_is_due();
-        if is_due {
-            driver.callback(self.origin, || {
-                for direction in [Interest::Read, Interest::Write] {
-                    if self.is_due(direction) {
-                        self.side(direction).wake();
-                    }
-                }
-            });
+        if !self.any_is_due() {
+            return false;
         }
-        is_due
+        let due = [Interest::Read, Interest::Write].map(|direction| {
+            self.is_due(direction).then(|| self.side(direction).take_wakers(WAKES_PER_ROUND))
+        });
+        // The next round wakes more futures, unless these have used up the readiness by then.
+        self.queue_if_due();
+        self.wake(due.into_iter().flatten().flatten());
+        true
     }
 }

@@ -42,15 +42,16 @@ impl IoPump {
     ) -> io::Result<ChildWatch> {
         child.stdin = None;
         let pid = Pid::from_child(&child);
-        let child = Rc::new(Reaped(RefCell::new(Some(child))));
+        let child = Rc::new(ReapOnDrop(RefCell::new(Some(child))));
         let exit = match child.with(Child::try_wait)? {
-            // Its number may be another's by now. A pipe with no writer is ready at once.
+            // The child has been reaped, so another process may have its id by now. Watch a pipe
+            // with no writer instead, which is readable at once.
             Some(_) => io::pipe()?.0.into(),
             None => readable_at_exit(pid)?,
         };
-        let reaped = Rc::clone(&child);
+        let exited = Rc::clone(&child);
         let watch = self.watch_once(Fd::new(exit)?, Interest::Read, move |_, _| {
-            on_exit(reaped.with(Child::wait));
+            on_exit(exited.with(Child::wait));
         })?;
         Ok(ChildWatch { watch, child })
     }
@@ -61,7 +62,7 @@ impl IoPump {
 #[must_use = "dropping it ends the watch; call `detach` to keep it going"]
 pub struct ChildWatch {
     watch: Watch<Fd<OwnedFd>>,
-    child: Rc<Reaped>,
+    child: Rc<ReapOnDrop>,
 }
 
 impl ChildWatch {
@@ -79,17 +80,17 @@ impl ChildWatch {
     }
 }
 
-/// A child that leaves no zombie.
+/// A child that leaves no zombie: if it still runs when this is dropped, a thread waits for it.
 #[derive(Debug)]
-struct Reaped(RefCell<Option<Child>>);
+struct ReapOnDrop(RefCell<Option<Child>>);
 
-impl Reaped {
+impl ReapOnDrop {
     fn with<T>(&self, action: impl FnOnce(&mut Child) -> T) -> T {
         action(self.0.borrow_mut().as_mut().expect("only the drop takes it"))
     }
 }
 
-impl Drop for Reaped {
+impl Drop for ReapOnDrop {
     fn drop(&mut self) {
         if let Some(mut child) = self.0.take()
             && let Ok(None) = child.try_wait()
@@ -100,7 +101,7 @@ impl Drop for Reaped {
     }
 }
 
-/// Not on the blocking pool, which children that live long would fill.
+/// Uses a thread of its own, because children that live long would fill the `blocking` pool.
 fn spawn_waiter(wait: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name("child-waiter".into()).spawn(wait).map(drop)
 }
@@ -119,7 +120,8 @@ fn pipe_closed_at_exit(pid: Pid) -> io::Result<OwnedFd> {
 
     let (reader, writer) = io::pipe()?;
     spawn_waiter(move || {
-        // Reaping is left to the loop, so that `kill` never meets a reused number.
+        // Only the loop's thread reaps the child. Until it does, no other process can get the
+        // child's id, so `kill` cannot hit the wrong one.
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         _ = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), options));
         drop(writer);

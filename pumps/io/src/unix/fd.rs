@@ -9,8 +9,10 @@ use mio::{Interest, Registry, Token};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
 
-/// A pipe that is writable has room for this much, by POSIX's least `PIPE_BUF`.
-const SURE_TO_FIT: usize = 512;
+use crate::registration::ALWAYS_READY;
+
+/// A pipe that is writable has room for `PIPE_BUF` bytes, which POSIX says is at least this many.
+const MIN_PIPE_BUF: usize = 512;
 
 /// Makes a source of any descriptor, for a [watch](crate::IoPump::watch) or an
 /// [`Async`](crate::Async).
@@ -93,7 +95,7 @@ impl<T: AsFd> Source for Fd<T> {
         // kqueue would take a regular file, but never report its end. Refuse it as epoll does.
         let has_epoll = cfg!(any(target_os = "linux", target_os = "android"));
         if !has_epoll && FileType::from_raw_mode(fstat(&self.inner)?.st_mode).is_file() {
-            return Err(rustix::io::Errno::PERM.into());
+            return Err(ALWAYS_READY.into());
         }
         SourceFd(&self.as_fd().as_raw_fd()).register(registry, token, interest)
     }
@@ -122,7 +124,7 @@ impl<T: AsFd> Read for &Fd<T> {
 impl<T: AsFd> Write for &Fd<T> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
         self.ensure_ready(PollFlags::OUT)?;
-        let len = if self.may_block { data.len().min(SURE_TO_FIT) } else { data.len() };
+        let len = if self.may_block { data.len().min(MIN_PIPE_BUF) } else { data.len() };
         Ok(rustix::io::write(&self.inner, &data[..len])?)
     }
 

@@ -1,15 +1,21 @@
 //! Signals, delivered on the loop.
 
-use std::cmp::Reverse;
+use std::cell::{OnceCell, RefCell};
+use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::rc::{Rc, Weak};
 use std::{fmt, io};
 
+use mio::event::Source;
+use mio::{Registry, Token};
 use signal_hook::consts::FORBIDDEN;
-use signal_hook_mio::v1_0::Signals;
 
-use crate::{Interest, IoPump, Watch};
+use super::signal_pipe::SignalPipe;
+use crate::registration::ALWAYS_READY;
+use crate::watcher::{Watched, Watcher};
+use crate::{Interest, IoPump, Ready, Watch};
 
-/// signal-hook panics at numbers from here on.
+/// signal-hook panics if it is given this number or a higher one.
 const SIGNAL_LIMIT: c_int = 128;
 
 impl IoPump {
@@ -45,22 +51,75 @@ impl IoPump {
             let message = format!("signal {signal} cannot be watched");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        // A handler cannot be taken back, so install none for a watch that is sure to be refused.
-        self.reactor.ensure_open()?;
-        // For the same reason the highest go first: those are the ones that a system may not have.
-        let mut signals = signals.to_vec();
-        signals.sort_unstable_by_key(|&signal| Reverse(signal));
-        let watch = self.watch(Signals::new(signals)?, Interest::Read, move |watch, _| {
-            let pending = watch.source_mut().pending();
-            pending.take_while(|_| !watch.has_ended()).for_each(&mut callback);
-        });
-        watch.map(SignalWatch)
+        let pipe = SignalPipe::get_or_open(&self.signal_pipe, &self.reactor)?;
+        let watched = Watched::new(&self.reactor, AlwaysReady, Ready::NONE)?;
+        // After all else that can fail, because a signal's handler cannot be uninstalled.
+        let inbox = Rc::new(Inbox::default());
+        let (filled, emptied) = (Rc::clone(&inbox), Rc::clone(&inbox));
+        let notify = Rc::new(move |signal| filled.push(signal));
+        let subscription = pipe.subscribe(signals.iter().copied().collect(), notify)?;
+        // One signal for each call, so that the pump can give tasks their turn between two.
+        let watch = Watch::start(&watched, Ready::NONE, move |_, _| {
+            let _kept_until_the_watch_ends = &subscription;
+            if let Some(signal) = emptied.pop() {
+                callback(signal);
+            }
+        })?;
+        inbox.watcher.get_or_init(|| Rc::downgrade(&watch.watcher));
+        Ok(SignalWatch(watch))
+    }
+}
+
+/// The signals that one watch has yet to deliver. The watch's source is always ready, and the
+/// watch is paused whenever this is empty.
+#[derive(Default)]
+struct Inbox {
+    signals: RefCell<VecDeque<c_int>>,
+    watcher: OnceCell<Weak<Watcher<AlwaysReady>>>,
+}
+
+impl Inbox {
+    fn push(&self, signal: c_int) {
+        if !self.signals.borrow().contains(&signal) {
+            self.signals.borrow_mut().push_back(signal);
+            self.pause_or_resume();
+        }
+    }
+
+    fn pop(&self) -> Option<c_int> {
+        let signal = self.signals.borrow_mut().pop_front();
+        self.pause_or_resume();
+        signal
+    }
+
+    fn pause_or_resume(&self) {
+        let is_empty = self.signals.borrow().is_empty();
+        if let Some(watcher) = self.watcher.get().and_then(Weak::upgrade) {
+            watcher.set_mask(if is_empty { Ready::NONE } else { Interest::Read.mask() });
+        }
+    }
+}
+
+/// A source with no descriptor.
+struct AlwaysReady;
+
+impl Source for AlwaysReady {
+    fn register(&mut self, _: &Registry, _: Token, _: mio::Interest) -> io::Result<()> {
+        Err(ALWAYS_READY.into())
+    }
+
+    fn reregister(&mut self, _: &Registry, _: Token, _: mio::Interest) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn deregister(&mut self, _: &Registry) -> io::Result<()> {
+        Ok(())
     }
 }
 
 /// Keeps [`IoPump::watch_signals`] going, until it is dropped.
 #[must_use = "dropping it ends the watch; call `detach` to keep it going"]
-pub struct SignalWatch(Watch<Signals>);
+pub struct SignalWatch(Watch<AlwaysReady>);
 
 impl SignalWatch {
     /// Keeps the watch for the life of the loop.

@@ -74,7 +74,7 @@ fn the_pools_threads_exit_once_they_are_idle() {
     // A thread's own status names it, which shows that the pool's threads are being counted.
     assert!(block_on(fs::read("/proc/thread-self/comm")).unwrap().starts_with(b"blocking-"));
     while pool_threads() > 0 {
-        assert!(start.elapsed() < PATIENCE, "they are still there");
+        assert!(start.elapsed() < TIMEOUT, "they are still there");
         std::thread::sleep(50 * MS);
     }
 }

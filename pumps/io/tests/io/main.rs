@@ -2,15 +2,18 @@
 
 mod fairness;
 mod files;
+mod memory;
 #[cfg(unix)]
 mod model;
 mod nesting;
+mod scale;
 mod streams;
 mod support;
 mod timers;
 mod turns;
 #[cfg(unix)]
 mod unix;
+mod user_code;
 mod watches;
 
 use message_loop_io::IoPump;

@@ -1,16 +1,18 @@
 use std::cell::{Cell, RefCell};
-use std::io::Write;
+use std::io::{self, Write};
 use std::net;
 use std::panic::Location;
 use std::rc::Rc;
 use std::time::Duration;
 
 use message_loop::{LocalRunner, MessageLoop, Observer, QuitHandle, RunLoop, sleep, timeout};
+use message_loop_io::mio::event::Source;
+use message_loop_io::mio::{Interest, Registry, Token};
 use message_loop_io::net::TcpStream;
 use message_loop_io::{IoPump, Ready, Watch};
 
 /// Only a test that fails waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const MS: Duration = Duration::from_millis(1);
 
 pub type Io = MessageLoop<IoPump>;
@@ -27,7 +29,7 @@ pub fn any_port() -> net::SocketAddr {
 pub fn pair() -> (TcpStream, net::TcpStream) {
     let listener = net::TcpListener::bind(any_port()).unwrap();
     let peer = net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    peer.set_read_timeout(Some(PATIENCE)).unwrap();
+    peer.set_read_timeout(Some(TIMEOUT)).unwrap();
     let ours = listener.accept().unwrap().0;
     ours.set_nonblocking(true).unwrap();
     (TcpStream::from_std(ours), peer)
@@ -85,7 +87,7 @@ pub fn run_until(done: impl Fn() -> bool + 'static) {
         (LocalRunner::current().unwrap(), RunLoop::new(), Location::caller());
     let _until = local.observe(Until(done, run.quit_handle()));
     let watchdog = local.timer(move |_| panic!("the run at {caller} is stuck"));
-    watchdog.start(PATIENCE);
+    watchdog.start(TIMEOUT);
     run.run().unwrap();
 }
 
@@ -102,5 +104,22 @@ pub fn run_a_while() {
 
 #[track_caller]
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    LocalRunner::current().unwrap().block_on(timeout(PATIENCE, future)).unwrap().expect("stuck")
+    LocalRunner::current().unwrap().block_on(timeout(TIMEOUT, future)).unwrap().expect("stuck")
+}
+
+/// A source that takes no descriptor, and is never ready.
+pub struct Quiet;
+
+impl Source for Quiet {
+    fn register(&mut self, _: &Registry, _: Token, _: Interest) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn reregister(&mut self, _: &Registry, _: Token, _: Interest) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn deregister(&mut self, _: &Registry) -> io::Result<()> {
+        Ok(())
+    }
 }

@@ -61,7 +61,7 @@ fn a_delayed_task_ends_a_turn() {
     let count = calls.clone();
     main.local_runner().post_delayed_task(10 * MS, move || _ = count.add()).unwrap();
     while calls.get() == 0 {
-        assert!(!turn(&main, PATIENCE).timed_out);
+        assert!(!turn(&main, TIMEOUT).timed_out);
     }
     assert!(start.elapsed() >= 10 * MS);
 }
@@ -72,8 +72,8 @@ fn tasks_left_over_are_due_in_the_next_turn() {
     for _ in 0..2 {
         main.task_runner().post_task(|| std::thread::sleep(2 * MS)).unwrap();
     }
-    assert!(!turn(&main, PATIENCE).tasks_were_due);
-    let second = turn(&main, PATIENCE);
+    assert!(!turn(&main, TIMEOUT).tasks_were_due);
+    let second = turn(&main, TIMEOUT);
     assert!(second.tasks_were_due && !second.timed_out);
 }
 
@@ -83,7 +83,7 @@ fn an_identifier_is_reported_while_its_source_is_ready_and_a_run_ignores_it() {
     let watch = main.pump().watch_with_id(ours, READ, 7).unwrap();
     for _ in 0..2 {
         RunLoop::new().run_until_idle().unwrap();
-        assert!((0..10).any(|_| ids(&turn(&main, PATIENCE)) == [7]));
+        assert!((0..10).any(|_| ids(&turn(&main, TIMEOUT)) == [7]));
         (&watch).read_exact(&mut [0]).unwrap();
     }
     assert_eq!(ids(&turn(&main, 10 * MS)), []);
@@ -94,7 +94,7 @@ fn an_identifier_is_not_reported_if_its_watch_ended_later_in_the_turn() {
     let (main, (ours, _peer)) = (io_loop(), pair());
     let watch = main.pump().watch_with_id(ours, WRITE, 7).unwrap();
     main.local_runner().post_task(move || drop(watch)).unwrap();
-    assert_eq!(ids(&turn(&main, PATIENCE)), []);
+    assert_eq!(ids(&turn(&main, TIMEOUT)), []);
 }
 
 #[test]
@@ -105,12 +105,12 @@ fn only_the_outermost_turn_resumes_a_panic() {
         let (ours, _peer) = pair();
         let watch = local.pump().watch(ours, WRITE, |_, _| panic!("on purpose")).unwrap();
         while !watch.has_ended() {
-            local.pump().turn(Some(PATIENCE)).unwrap();
+            local.pump().turn(Some(TIMEOUT)).unwrap();
         }
         count.add();
     });
     outer.unwrap();
-    let panic = catch_unwind(AssertUnwindSafe(|| turn(&main, PATIENCE))).unwrap_err();
+    let panic = catch_unwind(AssertUnwindSafe(|| turn(&main, TIMEOUT))).unwrap_err();
     assert_eq!((panic.downcast_ref(), calls.get()), (Some(&"on purpose"), 1));
 }
 
@@ -138,7 +138,7 @@ mod hosted {
     /// A host that sleeps only on the descriptor. It ends with the descriptor at rest.
     fn host_until(main: &Io, calls: &Count, goal: usize) {
         while calls.get() < goal {
-            assert!(is_readable_within(main, PATIENCE));
+            assert!(is_readable_within(main, TIMEOUT));
             turn(main, Duration::ZERO);
         }
         let rests = (0..3).any(|_| {

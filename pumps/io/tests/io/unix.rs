@@ -142,6 +142,25 @@ fn every_watch_of_a_signal_hears_it_until_it_is_dropped() {
 }
 
 #[test]
+fn a_watch_hears_only_its_own_signals_and_none_from_before_it() {
+    use message_loop_io::signal::{SIGPROF, SIGXCPU};
+
+    let (main, (seen, log)) = (io_loop(), shared(Vec::new()));
+    let watch = |name: &'static str, signal| {
+        let log = log.clone();
+        main.pump().watch_signals(&[signal, signal], move |_| log.borrow_mut().push(name)).unwrap()
+    };
+    let _early = [watch("early", SIGPROF), watch("other", SIGXCPU)];
+    raise(SIGPROF).unwrap();
+    let _late = watch("late", SIGPROF);
+    RunLoop::new().run_until_idle().unwrap();
+    assert_eq!(seen.take(), ["early"]);
+    raise(SIGXCPU).unwrap();
+    assert_eq!(main.pump().turn(Some(TIMEOUT)).unwrap().callbacks, 1);
+    assert_eq!(seen.take(), ["other"]);
+}
+
+#[test]
 fn a_signal_that_cannot_be_watched_is_an_error() {
     let main = io_loop();
     for signal in [SIGKILL, 0, -1, 100, 1_000] {
@@ -210,7 +229,7 @@ fn a_child_that_outlives_its_watch_or_its_loop_leaves_no_zombie() {
         assert!(!is_reaped(pid));
         drop(input);
         while !is_reaped(pid) {
-            assert!(start.elapsed() < PATIENCE);
+            assert!(start.elapsed() < TIMEOUT);
             std::thread::sleep(MS);
         }
     }
