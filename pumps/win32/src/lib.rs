@@ -15,11 +15,11 @@
 
 #![cfg(windows)]
 
-mod doorbell;
 mod foreign;
 mod observers;
 mod pump;
 mod sys;
+mod wake;
 
 pub use observers::{MessageObserver, MessageSubscription};
 pub use pump::Win32Pump;

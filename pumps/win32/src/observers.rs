@@ -1,10 +1,13 @@
 //! Seeing window messages around their dispatch.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::panic::Location;
 use std::rc::{Rc, Weak};
+
+use message_loop::Driver;
 
 use crate::MSG;
 
@@ -28,7 +31,7 @@ pub trait MessageObserver: 'static {
 #[must_use = "dropping it unsubscribes; call `detach` to keep it for the life of the loop"]
 pub struct MessageSubscription {
     list: Weak<Observers>,
-    entry: Weak<Entry>,
+    key: u64,
 }
 
 impl MessageSubscription {
@@ -40,9 +43,10 @@ impl MessageSubscription {
 
 impl Drop for MessageSubscription {
     fn drop(&mut self) {
-        // Holding the entry puts off its destructor until the list is no longer borrowed.
-        if let (Some(list), Some(entry)) = (self.list.upgrade(), self.entry.upgrade()) {
-            list.entries.borrow_mut().retain(|other| !Rc::ptr_eq(other, &entry));
+        if let Some(list) = self.list.upgrade() {
+            // The observer's destructor runs after the list's borrow has ended.
+            let entry = list.entries.borrow_mut().remove(&self.key);
+            drop(entry);
         }
     }
 }
@@ -60,27 +64,50 @@ pub(crate) struct Entry {
 
 #[derive(Default)]
 pub(crate) struct Observers {
-    entries: RefCell<Vec<Rc<Entry>>>,
-    /// An observer that holds a runner would keep a closed loop's pump alive.
+    /// In the order in which they were added.
+    entries: RefCell<BTreeMap<u64, Rc<Entry>>>,
+    next_key: Cell<u64>,
+    /// Once the loop is destroyed, new observers are dropped at once. One that held a runner would
+    /// otherwise keep the pump alive for ever, and with it itself.
     closed: Cell<bool>,
 }
 
 impl Observers {
     pub(crate) fn add(self: &Rc<Self>, entry: Entry) -> MessageSubscription {
-        let entry = Rc::new(entry);
+        let key = self.next_key.replace(self.next_key.get() + 1);
         if !self.closed.get() {
-            self.entries.borrow_mut().push(Rc::clone(&entry));
+            self.entries.borrow_mut().insert(key, Rc::new(entry));
         }
-        MessageSubscription { list: Rc::downgrade(self), entry: Rc::downgrade(&entry) }
+        MessageSubscription { list: Rc::downgrade(self), key }
     }
 
-    /// Those that are registered now. One that unsubscribes meanwhile no longer upgrades.
-    pub(crate) fn snapshot(&self) -> Vec<Weak<Entry>> {
-        self.entries.borrow().iter().map(Rc::downgrade).collect()
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        Snapshot(self.entries.borrow().values().map(Rc::downgrade).collect())
     }
 
-    pub(crate) fn close(&self) {
+    pub(crate) fn close(&self, driver: &Driver) {
         self.closed.set(true);
-        drop(self.entries.take());
+        self.entries.take().into_values().for_each(|entry| release(entry, driver));
+    }
+}
+
+/// The observers that were registered at one moment.
+pub(crate) struct Snapshot(Vec<Weak<Entry>>);
+
+impl Snapshot {
+    /// Visits those that are still registered.
+    pub(crate) fn for_each(&self, driver: &Driver, mut visit: impl FnMut(&Entry)) {
+        for entry in self.0.iter().filter_map(Weak::upgrade) {
+            visit(&entry);
+            release(entry, driver);
+        }
+    }
+}
+
+/// If this is the last reference, drops the observer in a callback of its own. A panic in its
+/// destructor is then caught, and cannot meet another that is unwinding, which would abort.
+fn release(entry: Rc<Entry>, driver: &Driver) {
+    if let Some(entry) = Rc::into_inner(entry) {
+        driver.callback(entry.origin, || drop(entry));
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, OnceCell};
 use std::panic::Location;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -10,10 +10,10 @@ use std::{fmt, io};
 use message_loop::{Driver, Pump, PumpWaker, RunError, RunLoop, TaskPanic, Wait};
 use windows_sys::Win32::UI::WindowsAndMessaging::WM_QUIT;
 
-use crate::doorbell::Doorbell;
-use crate::foreign::Guest;
+use crate::foreign::ForeignLoopDriver;
 use crate::observers::{Entry, MessageObserver, MessageSubscription, Observers};
 use crate::sys::{self, Message, MessageWindow, PoolTimer};
+use crate::wake::WakeMessage;
 
 /// How long messages are dispatched before tasks get a turn.
 const BATCH: Duration = Duration::from_millis(1);
@@ -34,10 +34,10 @@ const BATCH: Duration = Duration::from_millis(1);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Win32Pump {
-    doorbell: Arc<Doorbell>,
+    wake: Arc<WakeMessage>,
     timer: Rc<PoolTimer>,
     window: Cell<Option<MessageWindow>>,
-    guest: OnceCell<Rc<Guest>>,
+    foreign: OnceCell<Rc<ForeignLoopDriver>>,
     observers: Rc<Observers>,
 }
 
@@ -47,15 +47,15 @@ impl Win32Pump {
     /// # Errors
     /// If Windows cannot make a window or a timer.
     pub fn new() -> io::Result<Self> {
-        let window = MessageWindow::new::<Guest>()?;
-        let doorbell = Arc::new(Doorbell::new(window.address()));
-        let bell = Arc::clone(&doorbell);
+        let window = MessageWindow::new::<ForeignLoopDriver>()?;
+        let wake = Arc::new(WakeMessage::new(window.target()));
+        let timer_wake = Arc::clone(&wake);
         Ok(Self {
-            doorbell,
+            wake,
             // If the queue is full, the next tick tries again.
-            timer: Rc::new(PoolTimer::new(move || drop(bell.ring_even_if_held()))?),
+            timer: Rc::new(PoolTimer::new(move || drop(timer_wake.post_even_if_deferred()))?),
             window: Cell::new(Some(window)),
-            guest: OnceCell::new(),
+            foreign: OnceCell::new(),
             observers: Rc::default(),
         })
     }
@@ -108,19 +108,20 @@ impl Win32Pump {
     /// No panic crosses Windows, so the loop keeps it and goes on. If it is not taken, dropping
     /// the [`MessageLoop`](message_loop::MessageLoop) resumes it.
     pub fn take_panic(&self) -> Option<TaskPanic> {
-        self.guest.get()?.driver.take_panic()
+        self.foreign.get()?.driver.take_panic()
     }
 
-    fn answer_doorbell(&self) {
-        self.doorbell.answer();
+    fn acknowledge_wake(&self) {
+        self.wake.acknowledge();
         self.timer.stop();
     }
 
     fn driver(&self) -> &Driver {
-        &self.guest.get().expect("the loop attaches before it waits").driver
+        &self.foreign.get().expect("the loop attaches the pump first").driver
     }
 
-    /// Windows dispatches sent messages inside the take, and they too may enter a modal loop.
+    /// `PeekMessage` itself dispatches the messages that other threads have sent. Their handlers may
+    /// enter a modal loop too, so if there are any, the peek runs as a callback.
     fn take_message(&self, dispatched: &mut bool) -> Option<Message> {
         if !sys::has_sent_message() {
             return Message::take();
@@ -133,24 +134,23 @@ impl Win32Pump {
         let driver = self.driver();
         let observers = self.observers.snapshot();
         let mut is_handled = false;
-        for entry in observers.iter().filter_map(Weak::upgrade) {
-            let origin = entry.origin;
-            let before = move || entry.observer.before_dispatch(message.get()).is_break();
-            is_handled |= driver.modal_callback(origin, before) == Some(true);
-        }
+        observers.for_each(driver, |entry| {
+            let before = || entry.observer.before_dispatch(message.get()).is_break();
+            is_handled |= driver.modal_callback(entry.origin, before) == Some(true);
+        });
         if !is_handled {
             driver.modal_callback(Location::caller(), || message.dispatch());
         }
-        for entry in observers.iter().filter_map(Weak::upgrade) {
-            driver.callback(entry.origin, move || entry.observer.after_dispatch(message.get()));
-        }
+        observers.for_each(driver, |entry| {
+            driver.callback(entry.origin, || entry.observer.after_dispatch(message.get()));
+        });
     }
 }
 
 impl Pump for Win32Pump {
     fn waker(&self) -> PumpWaker {
-        let doorbell = Arc::clone(&self.doorbell);
-        PumpWaker::new(move || doorbell.ring())
+        let wake = Arc::clone(&self.wake);
+        PumpWaker::new(move || wake.post())
     }
 
     fn as_wait(&self) -> Option<&dyn Wait> {
@@ -158,28 +158,29 @@ impl Pump for Win32Pump {
     }
 
     fn attach(&self, driver: Driver) {
-        self.guest.get_or_init(|| Guest::bind(driver, self.doorbell.clone(), self.timer.clone()));
+        self.foreign
+            .get_or_init(|| ForeignLoopDriver::bind(driver, self.wake.clone(), self.timer.clone()));
     }
 
     fn detach(&self) {
-        self.doorbell.close();
+        self.wake.close();
         self.timer.stop();
         self.window.take();
-        self.observers.close();
+        self.observers.close(self.driver());
     }
 }
 
 impl Wait for Win32Pump {
     fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
         let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let had_rung = self.doorbell.has_rung();
-        if !had_rung && timeout != Some(Duration::ZERO) {
+        let was_pending = self.wake.is_pending();
+        if !was_pending && timeout != Some(Duration::ZERO) {
             sys::wait_for_message(timeout)?;
         }
         let (start, mut dispatched) = (Instant::now(), false);
         while let Some(message) = self.take_message(&mut dispatched) {
-            if self.doorbell.address().is_wake(message.get()) {
-                self.answer_doorbell();
+            if self.wake.target().is_wake(message.get()) {
+                self.acknowledge_wake();
             } else if message.get().message == WM_QUIT {
                 let code = message.get().wParam as i32;
                 sys::post_quit_message(code);
@@ -192,9 +193,10 @@ impl Wait for Win32Pump {
                 return Ok(true);
             }
         }
-        if had_rung {
-            // The wake may have been held, or thrown away by a foreign loop.
-            self.answer_doorbell();
+        if was_pending {
+            // The queue is empty, yet the wake may still count as pending: it was deferred, or a
+            // foreign loop took the message without dispatching it.
+            self.acknowledge_wake();
         }
         Ok(dispatched)
     }

@@ -30,15 +30,16 @@ pub(crate) trait OnWake {
 }
 
 /// A message-only window of this thread.
-pub(crate) struct MessageWindow(Address, PhantomData<*const ()>);
+pub(crate) struct MessageWindow(WakeTarget, PhantomData<*const ()>);
 
 /// Where any thread can post a wake.
 #[derive(Clone, Copy)]
-pub(crate) struct Address(usize);
+pub(crate) struct WakeTarget(usize);
 
 impl MessageWindow {
     pub(crate) fn new<H: OnWake>() -> io::Result<Self> {
-        // A system class, because one of ours would outlive a plug-in's DLL and clash with its copies.
+        // Use a window class of the system's. One that we registered would stay registered after a
+        // plug-in's DLL was unloaded, and would clash with other copies of this crate.
         let (class, parent, none) = (w!("STATIC"), HWND_MESSAGE, null_mut());
         // SAFETY: The class name ends in NUL, and the other pointers may be null.
         let window =
@@ -48,10 +49,10 @@ impl MessageWindow {
         }
         // SAFETY: The window is ours, and `window_proc` has the signature of a `WNDPROC`.
         unsafe { SetWindowLongPtrW(window, GWLP_WNDPROC, window_proc::<H> as *const () as _) };
-        Ok(Self(Address(window as usize), PhantomData))
+        Ok(Self(WakeTarget(window as usize), PhantomData))
     }
 
-    pub(crate) fn address(&self) -> Address {
+    pub(crate) fn target(&self) -> WakeTarget {
         self.0
     }
 }
@@ -77,7 +78,7 @@ unsafe extern "system" fn window_proc<H: OnWake>(
     unsafe { DefWindowProcW(window, message, wparam, lparam) }
 }
 
-impl Address {
+impl WakeTarget {
     pub(crate) fn post_wake(self) -> io::Result<()> {
         // SAFETY: The message carries no pointer, and Windows checks the handle.
         let posted = unsafe { PostMessageW(self.0 as HWND, WM_WAKE, 0, 0) };
@@ -113,7 +114,7 @@ impl Message {
     }
 }
 
-/// Sleeps until the queue holds a message, even one that was seen before.
+/// Sleeps until the queue holds a message, even one that an earlier peek saw and left there.
 pub(crate) fn wait_for_message(timeout: Option<Duration>) -> io::Result<()> {
     let round_up = |time: Duration| time.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);
     let millis = timeout.map_or(INFINITE, |timeout| round_up(timeout) as u32);
@@ -123,7 +124,7 @@ pub(crate) fn wait_for_message(timeout: Option<Duration>) -> io::Result<()> {
     if result == WAIT_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Whether another thread has sent a message, which the next look at the queue will dispatch.
+/// Whether another thread has sent a message, which the next `PeekMessage` will dispatch.
 pub(crate) fn has_sent_message() -> bool {
     has_queued(QS_SENDMESSAGE)
 }
@@ -135,7 +136,7 @@ fn has_queued(kinds: QUEUE_STATUS_FLAGS) -> bool {
 
 /// Whether the queue holds what Windows gives out only after all posted messages: input,
 /// painting, a timer or `WM_QUIT`.
-pub(crate) fn has_low_ranking_message() -> bool {
+pub(crate) fn has_low_priority_message() -> bool {
     has_queued(QS_INPUT | QS_PAINT | QS_TIMER) || peek_quit_message(PM_NOREMOVE)
 }
 

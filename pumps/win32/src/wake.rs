@@ -1,53 +1,58 @@
-//! The one wake message that a loop may have in Windows' queue, which holds only 10,000.
+//! The window message that wakes the loop's thread.
+//!
+//! Windows' queue holds only 10,000 messages, so a loop has at most one of these in it.
 
 use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::sys::Address;
+use crate::sys::WakeTarget;
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    Quiet,
+    /// The next wake must post a message.
+    Idle,
+    /// The message was posted, and the loop's thread has not acknowledged it.
     Posted,
-    /// A wake is owed, but kept out of the queue so that input gets through.
-    Held,
-    /// Windows may give the window's handle to another.
+    /// The loop has work, but its message stays out of the queue so that input gets through.
+    /// The pump's timer posts it later.
+    Deferred,
+    /// The window is destroyed. Windows may reuse its handle, so nothing may be posted to it.
     Closed,
 }
 
-pub(crate) struct Doorbell {
-    address: Address,
+pub(crate) struct WakeMessage {
+    target: WakeTarget,
     state: Mutex<State>,
 }
 
-impl Doorbell {
-    pub(crate) fn new(address: Address) -> Self {
-        Self { address, state: Mutex::new(State::Quiet) }
+impl WakeMessage {
+    pub(crate) fn new(target: WakeTarget) -> Self {
+        Self { target, state: Mutex::new(State::Idle) }
     }
 
-    pub(crate) fn address(&self) -> Address {
-        self.address
+    pub(crate) fn target(&self) -> WakeTarget {
+        self.target
     }
 
-    pub(crate) fn ring(&self) -> io::Result<()> {
-        self.post_if(|state| state == State::Quiet)
+    pub(crate) fn post(&self) -> io::Result<()> {
+        self.post_if(|state| state == State::Idle)
     }
 
-    pub(crate) fn ring_even_if_held(&self) -> io::Result<()> {
-        self.post_if(|state| matches!(state, State::Quiet | State::Held))
+    pub(crate) fn post_even_if_deferred(&self) -> io::Result<()> {
+        self.post_if(|state| matches!(state, State::Idle | State::Deferred))
     }
 
-    pub(crate) fn has_rung(&self) -> bool {
-        *self.lock() != State::Quiet
+    pub(crate) fn is_pending(&self) -> bool {
+        *self.lock() != State::Idle
     }
 
-    /// The wake has been seen, so the next must be posted anew.
-    pub(crate) fn answer(&self) {
-        self.set(State::Quiet);
+    /// Called on the loop's thread before it looks for tasks, so that a later wake posts again.
+    pub(crate) fn acknowledge(&self) {
+        self.set(State::Idle);
     }
 
-    pub(crate) fn hold(&self) {
-        self.set(State::Held);
+    pub(crate) fn defer(&self) {
+        self.set(State::Deferred);
     }
 
     pub(crate) fn close(&self) {
@@ -64,7 +69,7 @@ impl Doorbell {
     fn post_if(&self, is_needed: impl FnOnce(State) -> bool) -> io::Result<()> {
         let mut state = self.lock();
         if is_needed(*state) {
-            self.address.post_wake()?;
+            self.target.post_wake()?;
             *state = State::Posted;
         }
         Ok(())

@@ -4,6 +4,7 @@
 #![cfg(windows)]
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod observers;
 mod support;
 
 use std::cell::Cell;
