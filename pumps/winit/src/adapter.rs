@@ -16,8 +16,9 @@ use crate::control_flow::{cause_for, merge};
 use crate::modal_timer::ModalTimer;
 use crate::wake::{Wake, WakeEvent};
 
-/// winit reaches `about_to_wait` only when its queue is empty. Tasks wait this long for that.
-const PATIENCE: Duration = Duration::from_millis(4);
+/// Tasks normally run in `about_to_wait`, which winit calls only once its queue is empty. If events
+/// keep it from that for this long, tasks run between two events.
+const MAX_TASK_DELAY: Duration = Duration::from_millis(4);
 
 scoped_tls::scoped_thread_local!(pub(crate) static ACTIVE: ActiveEventLoop);
 
@@ -26,11 +27,12 @@ pub(crate) struct Adapter<'a, A> {
     driver: &'a Driver,
     wake: &'a Arc<Wake>,
     origin: &'static Location<'static>,
-    /// What the application chose, once it has been called. winit holds the merged choice.
+    /// The application's own `ControlFlow`, or `None` before the application is first called. winit
+    /// itself is given the sooner of this and `next_work`.
     app_flow: Option<ControlFlow>,
     next_work: NextWork,
-    /// When native events last took over from tasks or from sleep.
-    native_since: Instant,
+    /// When the last slice of tasks or the last sleep ended. Only events have been handled since.
+    events_since: Instant,
     panic: Option<TaskPanic>,
     #[cfg(windows)]
     modal_timer: Option<ModalTimer>,
@@ -50,7 +52,7 @@ impl<'a, A: 'static> Adapter<'a, A> {
             origin,
             app_flow: None,
             next_work: NextWork::Now,
-            native_since: Instant::now(),
+            events_since: Instant::now(),
             panic: None,
             #[cfg(windows)]
             modal_timer: None,
@@ -78,12 +80,12 @@ impl<'a, A: 'static> Adapter<'a, A> {
     fn run_slice(&mut self, event_loop: &ActiveEventLoop) {
         if !event_loop.exiting() {
             self.enter(event_loop, |this| this.next_work = this.driver.do_work());
-            self.native_since = Instant::now();
+            self.events_since = Instant::now();
         }
     }
 
     fn run_slice_if_starved(&mut self, event_loop: &ActiveEventLoop) {
-        if self.native_since.elapsed() >= PATIENCE {
+        if self.events_since.elapsed() >= MAX_TASK_DELAY {
             self.run_slice(event_loop);
         }
     }
@@ -95,12 +97,15 @@ impl<'a, A: 'static> Adapter<'a, A> {
         });
     }
 
-    /// Tells the application that an iteration begins or ends. That is not work: as a callback
-    /// it would make the loop busy, whose idle handlers would then cause the next iteration.
-    fn announce(&mut self, event_loop: &ActiveEventLoop, edge: impl FnOnce(&mut A)) {
+    /// Tells the application that an iteration begins or ends.
+    ///
+    /// This avoids `Driver::callback`, after which the loop counts as busy and wakes winit to run
+    /// its idle handlers. Each iteration would then cause another, and winit would never sleep.
+    fn notify_iteration(&mut self, event_loop: &ActiveEventLoop, notify: impl FnOnce(&mut A)) {
         self.enter(event_loop, |this| {
-            let call = AssertUnwindSafe(|| this.pump.with_app(|app, _| edge(app)));
+            let call = AssertUnwindSafe(|| this.pump.with_app(|app, _| notify(app)));
             if let Err(payload) = panic::catch_unwind(call) {
+                // Hand the panic to the loop, which logs and keeps it like any other.
                 this.driver.callback(this.origin, || panic::resume_unwind(payload));
             }
         });
@@ -112,20 +117,20 @@ impl<T: WakeEvent, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for
         #[cfg(windows)]
         self.modal_timer.get_or_insert_with(|| ModalTimer::start(self.wake));
         let now = Instant::now();
-        self.native_since = now;
+        self.events_since = now;
         let cause = self.app_flow.map_or(cause, |flow| cause_for(flow, cause, now));
-        self.announce(event_loop, |app| app.new_events(event_loop, cause));
+        self.notify_iteration(event_loop, |app| app.new_events(event_loop, cause));
     }
 
     fn about_to_wait(&mut self, event_loop: &ActiveEventLoop) {
         #[cfg(windows)]
         self.modal_timer.take();
         self.run_slice(event_loop);
-        self.announce(event_loop, |app| app.about_to_wait(event_loop));
+        self.notify_iteration(event_loop, |app| app.about_to_wait(event_loop));
     }
 
     fn user_event(&mut self, event_loop: &ActiveEventLoop, event: T) {
-        if !self.wake.claim(&event) {
+        if !self.wake.acknowledge(&event) {
             self.deliver(event_loop, |app| app.user_event(event_loop, event));
         }
         self.run_slice_if_starved(event_loop);

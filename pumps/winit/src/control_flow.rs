@@ -6,7 +6,7 @@ use message_loop::NextWork;
 use winit::event::StartCause;
 use winit::event_loop::ControlFlow;
 
-/// Whichever of the two wants to go on sooner.
+/// The `ControlFlow` that wakes winit in time for both the application and the loop's tasks.
 pub(crate) fn merge(app: ControlFlow, tasks: NextWork) -> ControlFlow {
     match (app, tasks) {
         (ControlFlow::Poll, _) | (_, NextWork::Now) => ControlFlow::Poll,

@@ -18,7 +18,8 @@ thread_local! {
     static WAKE: RefCell<Weak<Wake>> = const { RefCell::new(Weak::new()) };
 }
 
-/// Sends wakes until it is dropped. It lives for one iteration, which seldom lasts until a tick.
+/// Sends a wake every 10 ms until it is dropped. One is made for each iteration of winit's loop.
+/// An ordinary iteration ends before the first tick, so in effect it ticks only in a modal loop.
 pub(crate) struct ModalTimer(usize);
 
 impl ModalTimer {

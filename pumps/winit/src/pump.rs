@@ -93,7 +93,7 @@ impl<A: 'static> Pump for WinitPump<A> {
     }
 
     fn detach(&self) {
-        // It is still here only if winit itself panicked.
+        // `run_app` takes the application back, unless a panic in winit itself unwound through it.
         drop(self.app.take());
     }
 }

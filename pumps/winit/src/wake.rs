@@ -49,7 +49,7 @@ impl<T: Send + 'static> WakeEvent for Option<T> {
 
 /// Keeps at most one wake in winit's queue, which on Windows is bounded.
 pub(crate) struct Wake {
-    outstanding: AtomicBool,
+    is_pending: AtomicBool,
     send: Box<dyn Fn() + Send + Sync>,
 }
 
@@ -57,17 +57,20 @@ impl Wake {
     pub(crate) fn new<T: WakeEvent>(proxy: EventLoopProxy<T>) -> Self {
         // It fails only once the event loop has ended for good, when nobody is left to wake.
         let send = Box::new(move || drop(proxy.send_event(T::WAKE)));
-        Self { outstanding: AtomicBool::new(false), send }
+        Self { is_pending: AtomicBool::new(false), send }
     }
 
     pub(crate) fn send(&self) {
-        if !self.outstanding.swap(true, SeqCst) {
+        if !self.is_pending.swap(true, SeqCst) {
             (self.send)();
         }
     }
 
-    /// Whether `event` is the pump's. If the application sends an equal one, either will do.
-    pub(crate) fn claim(&self, event: &impl WakeEvent) -> bool {
-        event.is_wake() && self.outstanding.swap(false, SeqCst)
+    /// Returns whether `event` is the pump's wake, and if so allows the next to be sent.
+    ///
+    /// The application may send an equal event. The pump then takes whichever comes first, and the
+    /// application gets the other.
+    pub(crate) fn acknowledge(&self, event: &impl WakeEvent) -> bool {
+        event.is_wake() && self.is_pending.swap(false, SeqCst)
     }
 }

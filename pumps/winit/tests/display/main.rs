@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use message_loop::testing::check_hosted_loop;
 use message_loop::{LocalRunner, MessageLoop, RunError, RunLoop, Thread};
 use message_loop_winit::WinitPump;
-use support::{App, Event, PATIENCE, event_loop, in_own_process, on_ui, run_beside};
+use support::{App, Event, TIMEOUT, event_loop, in_own_process, on_ui, run_beside};
 use winit::event::StartCause;
 use winit::event_loop::ControlFlow;
 
@@ -55,7 +55,7 @@ fn timers_leave_the_applications_control_flow_as_it_chose() {
             let (fire, fired) = mpsc::channel();
             ui.post_delayed_task(Duration::from_millis(20), move |_| fire.send(()).unwrap())
                 .unwrap();
-            fired.recv_timeout(PATIENCE).unwrap();
+            fired.recv_timeout(TIMEOUT).unwrap();
             let (flow, causes) =
                 on_ui(ui, |app, active| (active.control_flow(), app.causes.clone()));
             assert_eq!(flow, ControlFlow::WaitUntil(far));
@@ -81,7 +81,7 @@ fn the_applications_deadline_is_kept_when_it_is_the_earlier() {
                 app.resume_time_reached = Some(reach);
                 event_loop.set_control_flow(ControlFlow::wait_duration(Duration::from_millis(20)));
             });
-            reached.recv_timeout(PATIENCE).unwrap();
+            reached.recv_timeout(TIMEOUT).unwrap();
         });
     });
 }

@@ -12,7 +12,7 @@ use windows_sys::Win32::UI::WindowsAndMessaging::{
     DispatchMessageW, GetMessageW, KillTimer, MSG, SetTimer,
 };
 
-use crate::support::{PATIENCE, in_own_process, on_ui, run_beside};
+use crate::support::{TIMEOUT, in_own_process, on_ui, run_beside};
 
 static RESIZING: AtomicBool = AtomicBool::new(false);
 
@@ -39,7 +39,7 @@ fn tasks_and_timers_run_inside_a_modal_loop() {
             let (fire, fired) = mpsc::channel();
             let end_resize = move || fire.send(RESIZING.swap(false, SeqCst)).unwrap();
             ui.task_runner().post_delayed_task(Duration::from_millis(100), end_resize).unwrap();
-            assert_eq!(fired.recv_timeout(PATIENCE), Ok(true));
+            assert_eq!(fired.recv_timeout(TIMEOUT), Ok(true));
         });
     });
 }

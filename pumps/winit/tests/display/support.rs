@@ -16,7 +16,7 @@ use winit::platform::windows::EventLoopBuilderExtWindows;
 use winit::platform::x11::EventLoopBuilderExtX11;
 use winit::window::WindowId;
 
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs the calling test again in a new process, since winit allows a process one event loop.
 pub fn in_own_process(test: impl FnOnce()) {
@@ -25,7 +25,7 @@ pub fn in_own_process(test: impl FnOnce()) {
     const PASSED: i32 = 42;
     if env::var_os(MARK).is_some() {
         thread::spawn(|| {
-            thread::sleep(2 * PATIENCE);
+            thread::sleep(2 * TIMEOUT);
             eprintln!("the test hangs");
             process::exit(1);
         });
@@ -130,5 +130,5 @@ pub fn on_ui<A: 'static, R: Send + 'static>(
 ) -> R {
     let (send, result) = mpsc::channel();
     ui.post_task(move |ui| send.send(ui.pump().with_app(task)).unwrap()).unwrap();
-    result.recv_timeout(PATIENCE).expect("the task did not run")
+    result.recv_timeout(TIMEOUT).expect("the task did not run")
 }
