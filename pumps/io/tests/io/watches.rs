@@ -201,7 +201,7 @@ fn a_thread_names_where_the_panicking_watch_was_made() {
     });
     started.unwrap();
     assert_closed(peer);
-    let origin = io.stop().unwrap_err().origin();
+    let origin = message_loop::TaskPanic::from(io.stop().unwrap_err()).origin();
     assert_eq!((origin.file(), origin.line()), (file!(), line));
 }
 
