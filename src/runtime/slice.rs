@@ -64,17 +64,18 @@ impl Core {
     /// Runs tasks until `now` is stale or a panic is due. Returns true if there were no more first.
     #[inline(always)]
     fn run_tasks(&self, level: RunLevel<'_>, only_one: bool, now: &RecentTime) -> bool {
-        // The time is checked after every other task, so at most two overrun a budget.
-        let mut is_checked = true;
+        // The time is checked after the first task and then after every other one, so at most two
+        // overrun a budget.
+        let mut count = 0_u32;
         loop {
             let mut work = self.work.borrow_mut();
             match work.pick(level) {
                 Pick::Task(next) => self.run_task(work, next),
                 Pick::AskAgain => return false,
-                Pick::Nothing => return is_checked || !now.is_stale(),
+                Pick::Nothing => return count == 0 || count % 2 == 1 || !now.is_stale(),
             }
-            is_checked = !is_checked;
-            if only_one || self.panics.is_due.get() || is_checked && now.is_stale() {
+            count += 1;
+            if only_one || self.panics.is_due.get() || count % 2 == 1 && now.is_stale() {
                 return false;
             }
         }
