@@ -24,13 +24,13 @@ enum Workload {
 }
 
 pub fn rows() -> Vec<Row> {
-    let row = |name, workload| {
-        on_our_pumps!(Row::new(name, "ns").goal(2.0), ours, workload)
+    let row = |name, workload, goal| {
+        on_our_pumps!(Row::new(name, "ns").goal(goal), ours, workload)
             .peer("tokio", move || tokio(workload))
             .peer("calloop", move || calloop(workload))
             .peer("async-executor", move || async_executor(workload))
     };
-    vec![row("future, spawn", Workload::Spawn), row("future, wake", Workload::Wake)]
+    vec![row("future, spawn", Workload::Spawn, 2.0), row("future, wake", Workload::Wake, 1.5)]
 }
 
 /// What both workloads count down, and the wakers of whoever waits for that.

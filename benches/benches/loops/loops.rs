@@ -8,11 +8,7 @@ use std::sync::Arc;
 use std::{io, thread};
 
 use message_loop::{DefaultPump, LocalRunner, Priority, Pump, TaskRunner, Thread, TypedRunner};
-use message_loop_benches::pin_to_core;
 use message_loop_io::IoPump;
-
-/// The measuring thread, and the first producer, are on core 0.
-pub const LOOP_CORE: usize = 1;
 
 pub trait Loop: Sync + Sized + 'static {
     /// Starts the thread, and returns what stops it.
@@ -29,13 +25,8 @@ pub struct Running<L: 'static> {
 
 impl<L: Loop> Running<L> {
     pub fn start() -> Self {
-        Self::start_on(LOOP_CORE)
-    }
-
-    pub fn start_on(core: usize) -> Self {
         let (target, stop) = L::start();
         let running = Self { target: Box::leak(Box::new(target)), stop: Some(stop) };
-        running.post(move || pin_to_core(core));
         running.flush();
         running
     }
@@ -77,10 +68,7 @@ pub trait OurPump: Pump + Sized {
     fn make() -> io::Result<Self>;
 
     fn thread() -> Thread<Self> {
-        Thread::builder("bench")
-            .on_start(|_| pin_to_core(LOOP_CORE))
-            .spawn_with_pump(Self::make)
-            .unwrap()
+        Thread::spawn_with_pump("bench", Self::make).unwrap()
     }
 }
 
@@ -142,19 +130,12 @@ impl<P: OurPump, W: Way> Loop for Ours<P, W> {
 
 type Boxed = Box<dyn FnOnce() + Send>;
 
-pub fn spawn_loop_thread(main: impl FnOnce() + Send + 'static) -> thread::JoinHandle<()> {
-    thread::spawn(|| {
-        pin_to_core(LOOP_CORE);
-        main();
-    })
-}
-
 /// Runs `main` on a thread, which `signal` tells to end.
 fn on_thread(
     main: impl FnOnce() + Send + 'static,
     signal: impl FnOnce() + 'static,
 ) -> Box<dyn FnOnce()> {
-    let thread = spawn_loop_thread(main);
+    let thread = thread::spawn(main);
     Box::new(|| {
         signal();
         thread.join().unwrap();

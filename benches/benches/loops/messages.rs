@@ -10,7 +10,7 @@ use message_loop_benches::{Row, Sample};
 
 use crate::loops::{
     Calloop, Crossbeam, Loop, OurPump, Running, TokioMpsc, TokioSpawn, consume, latch,
-    on_our_pumps, serve_calloop, spawn_loop_thread, tokio_runtime,
+    on_our_pumps, serve_calloop, tokio_runtime,
 };
 use crate::posting::produce_on_threads;
 use crate::timers::time_each;
@@ -20,9 +20,9 @@ const CAPACITY: usize = 1024;
 
 pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
-    for in_flight in [1, 1_000] {
+    for (in_flight, goal) in [(1, 2.0), (1_000, 3.0)] {
         let row =
-            Row::new(format!("post and reply, {in_flight} in flight"), "ns per reply").goal(2.0);
+            Row::new(format!("post and reply, {in_flight} in flight"), "ns per reply").goal(goal);
         rows.push(
             on_our_pumps!(row, reply_ours, in_flight)
                 .peer("crossbeam", move || reply_by_posting::<Crossbeam>(in_flight))
@@ -38,7 +38,7 @@ pub fn rows() -> Vec<Row> {
     );
     for producers in [1, 4] {
         let row =
-            Row::new(format!("handler messages from {producers}"), "ns per message").goal(2.0);
+            Row::new(format!("handler messages from {producers}"), "ns per message").goal(1.5);
         rows.push(
             on_our_pumps!(row, handler_ours, producers)
                 .peer("tokio mpsc", move || unbounded_tokio(producers))
@@ -104,7 +104,7 @@ fn reply_by_posting<L: Loop>(in_flight: usize) -> Sample {
             worker.post(move || client.post(move || ask(loops, left - 1, done)))
         }
     }
-    let ([client, worker], (done, wait)) = ([0, 1].map(Running::<L>::start_on), latch());
+    let ([client, worker], (done, wait)) = ([(); 2].map(|()| Running::<L>::start()), latch());
     let (loops, done) = ([*client, *worker], &*Box::leak(Box::new(done)));
     let start = Instant::now();
     client.post(move || (0..in_flight).for_each(|_| ask(loops, rounds(in_flight), done)));
@@ -161,7 +161,7 @@ fn send_all<S: Sync>(
 
 /// Runs `receive` on a thread that ends once the sender is dropped.
 fn joining<S>(receive: impl FnOnce() + Send + 'static) -> impl FnOnce(S) {
-    let thread = spawn_loop_thread(receive);
+    let thread = std::thread::spawn(receive);
     |sender| {
         drop(sender);
         thread.join().unwrap();

@@ -1,15 +1,14 @@
 //! Closures posted to a loop: throughput, hops between loops, and waking.
 
 use std::hint::black_box;
-use std::sync::Barrier;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use message_loop_benches::{Row, Sample, pin_to_core, process_cpu_time};
+use message_loop_benches::{Row, Sample, process_cpu_time};
 
-use crate::loops::{LOOP_CORE, Loop, Running, consume, latch, on_every_loop};
+use crate::loops::{Loop, Running, consume, latch, on_every_loop};
 
 const TASKS: usize = 200_000;
 
@@ -18,36 +17,52 @@ pub fn rows() -> Vec<Row> {
     let crowd = 4 * thread::available_parallelism().unwrap().get();
     let per_hop = |name: &str| Row::new(name, "ns per hop");
     let mut rows = vec![
-        on_every_loop!(per_task("repost").goal(2.0), Plain, repost),
-        on_every_loop!(per_task("repost, local").goal(2.0), Local, repost),
-        on_every_loop!(per_task("repost, typed").goal(2.0), Typed, repost),
+        on_every_loop!(per_task("repost").goal(4.0), Plain, repost),
+        on_every_loop!(per_task("repost, local").goal(4.0), Local, repost),
+        on_every_loop!(per_task("repost, typed").goal(4.0), Typed, repost),
     ];
     for producers in [1, 2, 4, 8] {
-        let row = per_task(&format!("flood from {producers}")).goal(3.0);
+        let row = per_task(&format!("flood from {producers}")).goal(if producers == 1 {
+            4.0
+        } else {
+            3.0
+        });
         rows.push(on_every_loop!(row, Plain, flood, producers, Captures::Word));
     }
     rows.extend([
-        on_every_loop!(per_task("flood, typed").goal(3.0), Typed, flood, 1, Captures::Word),
-        on_every_loop!(per_task("flood, high priority").goal(3.0), High, flood, 1, Captures::Word),
-        on_every_loop!(per_task("flood, idle priority").goal(3.0), Idle, flood, 1, Captures::Word),
-        on_every_loop!(per_task("flood, cancelable"), Cancelable, flood, 1, Captures::Word),
+        on_every_loop!(per_task("flood, typed").goal(4.0), Typed, flood, 1, Captures::Word),
+        on_every_loop!(per_task("flood, high priority").goal(4.0), High, flood, 1, Captures::Word),
+        on_every_loop!(per_task("flood, idle priority").goal(4.0), Idle, flood, 1, Captures::Word),
+        on_every_loop!(
+            per_task("flood, cancelable").goal(2.0),
+            Cancelable,
+            flood,
+            1,
+            Captures::Word
+        ),
         on_every_loop!(per_task("captures of 0 bytes"), Plain, flood, 4, Captures::Nothing),
         on_every_loop!(
-            per_task("captures of 100-500 bytes").goal(2.0),
+            per_task("captures of 100-500 bytes").goal(4.0),
             Plain,
             flood,
             4,
             Captures::Mixed
         ),
-        on_every_loop!(per_task("captures of 4096 bytes"), Plain, flood, 4, Captures::Page),
+        on_every_loop!(
+            per_task("captures of 4096 bytes").goal(1.0),
+            Plain,
+            flood,
+            4,
+            Captures::Page
+        ),
     ]);
     for size in [1, 30, 1_000, 1_000_000] {
         rows.push(on_every_loop!(per_task(&format!("bursts of {size}")), Plain, bursts, size));
     }
     rows.extend([
-        on_every_loop!(per_hop("ping-pong").goal(2.0), Plain, ring, 2)
+        on_every_loop!(per_hop("ping-pong").goal(3.0), Plain, ring, 2)
             .reference("one cache line", cache_line),
-        on_every_loop!(per_hop("ring of more loops than cores").goal(1.0), Plain, ring, crowd),
+        on_every_loop!(per_hop("ring of more loops than cores").goal(2.0), Plain, ring, crowd),
         on_every_loop!(Row::new("waking a sleeping loop", "ns").goal(0.9), Plain, wake),
         on_every_loop!(
             Row::new("CPU at 1000 posts a second", "ns per task").goal(0.9),
@@ -82,23 +97,11 @@ fn post_bytes<const BYTES: usize>(target: &impl Loop, number: usize) {
     target.post(move || consume(black_box(&bytes)[BYTES - 1].into()));
 }
 
-/// Runs `produce` on each of `producers` threads, and returns when they started.
+/// Runs `produce` on each of `producers` new threads, and returns when it began to start them.
 pub fn produce_on_threads(producers: usize, produce: impl Fn() + Sync) -> Instant {
-    let ready = Barrier::new(producers);
-    thread::scope(|scope| {
-        let (ready, produce) = (&ready, &produce);
-        let producer = |core| {
-            move || {
-                pin_to_core(core);
-                ready.wait();
-                let start = Instant::now();
-                produce();
-                start
-            }
-        };
-        let threads: Vec<_> = (0..producers).map(|core| scope.spawn(producer(core))).collect();
-        threads.into_iter().map(|thread| thread.join().unwrap()).min().unwrap()
-    })
+    let start = Instant::now();
+    thread::scope(|scope| (0..producers).for_each(|_| drop(scope.spawn(&produce))));
+    start
 }
 
 pub fn flood<L: Loop>(producers: usize, captures: Captures) -> Sample {
@@ -155,7 +158,7 @@ fn ring<L: Loop>(loops: usize) -> Sample {
         let next = if place + 1 == ring.loops.len() { 0 } else { place + 1 };
         ring.loops[place].post(move || hop(ring, next, hops + 1));
     }
-    let running: Vec<_> = (0..loops).map(Running::<L>::start_on).collect();
+    let running: Vec<_> = (0..loops).map(|_| Running::<L>::start()).collect();
     let (result, finished) = crossbeam_channel::bounded(1);
     let loops = running.iter().map(|running| **running).collect();
     hop(Box::leak(Box::new(Ring { loops, start: Instant::now(), result })), 0, 0);
@@ -180,7 +183,7 @@ fn cache_line() -> Sample {
     };
     TURN.store(0, Release);
     let hops = thread::scope(|scope| {
-        scope.spawn(|| (pin_to_core(LOOP_CORE), play(1)));
+        scope.spawn(|| play(1));
         play(0)
     });
     Sample::per(start.elapsed(), hops)

@@ -19,7 +19,7 @@ pub fn rows() -> Vec<Row> {
     let mut rows = Vec::new();
     for pending in [10, 10_000, 100_000, 1_000_000] {
         let row = Row::new(format!("timers, {pending} pending"), "CPU ns per timer");
-        let row = if pending >= 100_000 { row.goal(3.0) } else { row };
+        let row = if pending >= 100_000 { row.goal(4.0) } else { row };
         let row = on_our_pumps!(row, fire_ours, pending, Poster::Loop)
             .peer("tokio", move || fire_tokio(pending, Poster::Loop));
         // Beyond this calloop takes minutes.
@@ -29,7 +29,7 @@ pub fn rows() -> Vec<Row> {
             row
         });
     }
-    let remote = Row::new("timers from another thread", "CPU ns per timer").goal(3.0);
+    let remote = Row::new("timers from another thread", "CPU ns per timer").goal(4.0);
     rows.push(
         on_our_pumps!(remote, fire_ours, 100_000, Poster::OtherThread)
             .peer("tokio", || fire_tokio(100_000, Poster::OtherThread)),
