@@ -348,9 +348,9 @@ impl<T> Receiver<T> {
     }
 
     /// False if a value waits, or is on its way.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_drained(&self) -> bool {
-        self.unread() == 0
+        self.reserved() == self.index && self.passed.is_empty()
     }
 
     /// Shows the next value.
@@ -402,11 +402,12 @@ impl<T> Receiver<T> {
         }
     }
 
-    /// Takes the value that [`peek`](Self::peek) last showed, with its index.
+    /// Removes the value that [`peek`](Self::peek) last showed, and lends it to the caller to empty.
+    /// What is left in it leaks.
     #[inline(always)]
-    pub(crate) fn pop_peeked(&mut self) -> Option<(u64, T)> {
+    pub(crate) fn pop_in_place(&mut self) -> (u64, &mut T) {
         let (index, slot) = match mem::replace(&mut self.peeked, Peeked::Nothing) {
-            Peeked::Nothing => return None,
+            Peeked::Nothing => panic!("no value has been peeked"),
             Peeked::Passed(position) => self.passed.remove(position),
             Peeked::Next => {
                 let next = (self.index, self.slot);
@@ -414,14 +415,16 @@ impl<T> Receiver<T> {
                 next
             }
         };
-        // SAFETY: `peek` found the slot published, and it will not be found again.
-        Some((index, unsafe { (*slot).value.with_mut(|value| value.cast::<T>().read()) }))
+        // SAFETY: `peek` found the slot published. Only a later call on `self` can free it.
+        (index, unsafe { (*slot).value.with_mut(|value| &mut *value.cast::<T>()) })
     }
 
     #[inline(always)]
     pub(crate) fn pop(&mut self) -> Option<(u64, T)> {
         self.peek(true)?;
-        self.pop_peeked()
+        let (index, value) = self.pop_in_place();
+        // SAFETY: the slot's copy is never used or dropped again.
+        Some((index, unsafe { ptr::read(value) }))
     }
 
     /// Takes at least the values that are published now. It ends even if senders keep up with it.

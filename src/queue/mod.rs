@@ -9,4 +9,4 @@ mod work;
 
 pub(crate) use incoming::{CancelableQueue, IncomingQueue, Item, ItemId, Items, Shutdown};
 pub use pending::{PendingReason, PendingTask, PendingTasks};
-pub(crate) use work::{Gate, NO_LIMIT, Next, Notifier, Pick, RunLevel, Source, WorkQueue};
+pub(crate) use work::{Gate, NO_LIMIT, Next, Notifier, Pick, RunLevel, Running, Source, WorkQueue};

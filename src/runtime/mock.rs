@@ -25,6 +25,7 @@ pub(crate) struct MockTime {
 
 /// One loop on a mock clock.
 pub(crate) struct MockLoop {
+    #[cfg_attr(not(feature = "testing"), expect(dead_code, reason = "only the clock reads it"))]
     pub(crate) incoming: Arc<IncomingQueue>,
     /// The round in which it last fell asleep, or one of the two constants.
     pub(crate) rested_in: AtomicU64,

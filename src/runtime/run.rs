@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
+use super::batching::{self, Batching};
 use super::panics::watch_for_thread_exit;
 use super::slice::SliceEnd;
 use super::{Core, catch};
@@ -42,8 +43,9 @@ pub(super) fn run(
     let may_hang = nested || !core.panics.are_kept_for_stop.get();
     let mock = core.mock.as_ref().filter(|_| may_hang);
     let hung_at = mock.and_then(|(mock, _)| now.instant.checked_add(mock.timeout));
+    let batching = Batching::new(runs_tasks && core.spinner.may_pause());
     let mut run =
-        Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now.instant, hung_at };
+        Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now.instant, hung_at, batching };
     core.incoming.wake_state.mark_awake();
     if !nested {
         let result = run.until_done(is_done);
@@ -69,6 +71,7 @@ struct Run<'a> {
     last_poll: Instant,
     /// Under mock time, when the run fails the test.
     hung_at: Option<Instant>,
+    batching: Batching,
 }
 
 impl<'a> Run<'a> {
@@ -149,7 +152,14 @@ impl<'a> Run<'a> {
 
     /// Returns once there may be something to do.
     fn rest(&mut self) -> Result<(), RunError> {
+        if self.batching.should_pause(self.core.busy_count.get()) {
+            batching::pause();
+            self.now = RecentTime::now();
+        }
         let start = self.now.instant;
+        if self.runs_tasks && self.core.take_remote_work(false) {
+            return self.poll_if_due().map(drop);
+        }
         if self.spin()? {
             return Ok(());
         }
@@ -192,9 +202,10 @@ impl<'a> Run<'a> {
                 spinner.record_sleep(Duration::ZERO, false);
                 return Ok(true);
             }
-            let mut work = work.borrow_mut();
-            let mut has_work = |exact| work.has_remote_task(exact) || work.has_news();
-            if spin.wait_briefly(|| has_work(false), &mut self.now) || has_work(true) {
+            let core = self.core;
+            if spin.wait_briefly(|| core.take_remote_work(false), &mut self.now)
+                || core.take_remote_work(true)
+            {
                 let in_time = !spin.is_over();
                 spin.end(in_time);
                 return Ok(true);

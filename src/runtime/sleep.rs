@@ -58,6 +58,18 @@ impl Core {
         first.filter(|_| takes_tasks).map_or(NextWork::WhenWoken, NextWork::At)
     }
 
+    /// Whether another thread has handed anything over, which is then in line. See [`RunLevel`] for
+    /// `exact`.
+    #[inline(always)]
+    pub(super) fn take_remote_work(&self, exact: bool) -> bool {
+        let mut work = self.work.borrow_mut();
+        let has_news = work.has_news();
+        if has_news {
+            work.collect(None);
+        }
+        has_news || work.has_remote_task(exact)
+    }
+
     fn has_work_in_line(&self, level: RunLevel<'_>) -> bool {
         let pick = self.work.borrow_mut().pick(RunLevel { exact: true, ..level });
         !matches!(pick, Pick::Nothing) || self.has_idle_work(level)

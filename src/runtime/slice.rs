@@ -10,7 +10,7 @@ use crate::TaskPanic;
 use crate::pump::{Drive, NextWork};
 use crate::queue::{ItemId, NO_LIMIT, Next, Pick, RunLevel, WorkQueue};
 use crate::sync::{AtomicU64, real_now};
-use crate::task::{Closure, Local, Origin, Task};
+use crate::task::{Origin, Task};
 use crate::time::RecentTime;
 use crate::unwind::try_call;
 
@@ -92,18 +92,21 @@ impl Core {
 
     /// Runs `next`, which was picked under this borrow, once the borrow has ended.
     #[inline(always)]
-    pub(super) fn run_task(&self, mut work: RefMut<'_, WorkQueue>, next: Next) {
-        let Some(closure) = work.remove(next) else { return };
-        drop(work);
-        self.running.set(next);
+    pub(super) fn run_task(&self, work: RefMut<'_, WorkQueue>, next: Next) {
         self.busy_count.set(self.busy_count.get() + 1);
-        if self.observers.is_empty() { closure.run() } else { self.run_observed(next, closure) }
+        match self.observers.is_empty() {
+            true => WorkQueue::run(work, next, &self.running),
+            false => self.run_observed(work, next),
+        }
     }
 
     #[inline(never)]
-    fn run_observed(&self, next: Next, closure: Closure<Local>) {
-        self.starting.borrow_mut().push(Task { header: next.header, closure });
-        self.observe(next.header.origin, || {
+    fn run_observed(&self, mut work: RefMut<'_, WorkQueue>, next: Next) {
+        let Some((running, closure)) = work.remove(next) else { return };
+        drop(work);
+        self.running.set(running);
+        self.starting.borrow_mut().push(Task { header: running.header, closure });
+        self.observe(running.header.origin, || {
             self.note_gap();
             let starting = self.starting.borrow_mut().pop();
             starting.into_iter().for_each(|task| task.closure.run());

@@ -19,7 +19,7 @@ use crate::PostError;
 use crate::collections::Key;
 use crate::diagnostics::Monitor;
 use crate::pump::{Driver, Pump};
-use crate::queue::{IncomingQueue, NO_LIMIT, Next, Pick, RunLevel, Shutdown, WorkQueue};
+use crate::queue::{IncomingQueue, NO_LIMIT, Pick, RunLevel, Running, Shutdown, WorkQueue};
 use crate::sync::{self, AtomicU64};
 use crate::task::{Header, Local, Task};
 use crate::time::{Clock, Time};
@@ -43,7 +43,7 @@ pub(crate) struct Core {
     pub(super) spinner: Spinner,
     pub(super) mock: Option<(Arc<MockTime>, Arc<MockLoop>)>,
     /// The innermost task on the stack.
-    pub(crate) running: Cell<Next>,
+    pub(crate) running: Cell<Running>,
     /// Tasks that have left the queue and wait for their observers, which may destroy the loop.
     pub(super) starting: RefCell<Vec<Task<Local>>>,
     /// The pump asked for work where none could run, so it must be woken when some can.
@@ -76,7 +76,7 @@ impl Core {
             nesting: Cell::new(NestingState::OUTERMOST),
             spinner: Spinner::new(options.spin),
             mock: options.mock.map(|mock| (Arc::clone(&mock), mock.join(&incoming))),
-            running: Cell::new(Next::outside_tasks(Header::here())),
+            running: Cell::new(Running::new(Header::here())),
             starting: RefCell::default(),
             owes_wake: Cell::new(false),
             busy_count: Cell::new(0),
@@ -183,7 +183,7 @@ impl Core {
         } else {
             let task = work.remove(next);
             drop(work);
-            catch(next.header.origin, || drop(task));
+            task.into_iter().for_each(|(it, closure)| _ = catch(it.header.origin, || drop(closure)));
         }
         true
     }

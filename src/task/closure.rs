@@ -1,6 +1,7 @@
 //! Closures with their type erased, in a fixed size.
 #![allow(unsafe_code)]
 
+use std::cell::RefMut;
 use std::marker::PhantomData;
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::Arc;
@@ -96,10 +97,30 @@ impl<Kind> Closure<Kind> {
         unsafe { (this.consume)(&this.storage, true) }
     }
 
+    /// Runs a closure straight from its queue. The borrow ends first, so the closure may use that.
+    #[inline(always)]
+    pub(crate) fn run_in_place(mut this: RefMut<'_, Self>) {
+        let consume = std::mem::replace(&mut this.consume, do_nothing);
+        let storage = &raw const this.storage;
+        drop(this);
+        // SAFETY: `consume` was made for what `storage` holds, which is now ours alone. No code has
+        // run that could change the queue, and `consume` moves the closure out before any does.
+        unsafe { consume(storage, true) }
+    }
+
     #[inline]
     pub(crate) fn into_local(self) -> Closure<Local> {
         let this = ManuallyDrop::new(self);
         Closure { consume: this.consume, storage: this.storage, kind: PhantomData }
+    }
+}
+
+fn do_nothing(_: *const Storage, _: bool) {}
+
+impl<Kind> Default for Closure<Kind> {
+    #[inline]
+    fn default() -> Self {
+        Self { consume: do_nothing, storage: Storage::uninit(), kind: PhantomData }
     }
 }
 

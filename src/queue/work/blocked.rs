@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::rc::Weak;
 use std::sync::Arc;
 
-use super::ready::{Entry, Next, Queue, Rules};
+use super::ready::{Entry, Rules};
 use crate::backlog::Backlog;
 use crate::collections::Fifo;
 use crate::task::{Flag, Header, Place};
@@ -24,6 +24,8 @@ pub(super) struct Blocked {
     lines: Vec<Line>,
     /// Tasks are ranked as they step aside, which gives their order across lines.
     last_rank: u64,
+    /// The line and the place of the task that `first` found last.
+    found: (usize, Place),
     backlog: Arc<Backlog>,
 }
 
@@ -53,7 +55,7 @@ fn run_order(rank: u64, header: Header) -> (u64, Reverse<Place>) {
 
 impl Blocked {
     pub(super) fn new(backlog: &Arc<Backlog>) -> Self {
-        Self { lines: Vec::new(), last_rank: 0, backlog: Arc::clone(backlog) }
+        Self { lines: Vec::new(), last_rank: 0, found: (0, 0), backlog: Arc::clone(backlog) }
     }
 
     #[inline]
@@ -82,27 +84,28 @@ impl Blocked {
 
     /// The first task that may run now.
     #[inline(never)]
-    pub(super) fn first(&self, rules: Rules) -> Option<Next> {
-        let heads = self.lines.iter().zip(0..).filter_map(|(line, index)| {
+    pub(super) fn first(&mut self, rules: Rules) -> Option<Header> {
+        let heads = self.lines.iter().enumerate().filter_map(|(index, line)| {
             let (rank, header) = match line.tasks.front() {
                 Some((rank, entry)) => (*rank, entry.header),
                 None => (0, line.front.range(..rules.limit).next_back()?.1.header),
             };
-            let next = Next { header, rank, queue: Queue::Blocked(index) };
-            (rules.allow(header) && line.is_open()).then_some(next)
+            (rules.allow(header) && line.is_open()).then_some((index, rank, header))
         });
-        heads.min_by_key(|next| run_order(next.rank, next.header))
+        let (index, _, header) = heads.min_by_key(|&(_, rank, header)| run_order(rank, header))?;
+        self.found = (index, header.place());
+        Some(header)
     }
 
-    /// Removes the task that [`first`](Self::first) has just found in `line`.
-    #[inline(never)]
-    pub(super) fn remove(&mut self, line: usize, header: Header) -> Option<Entry> {
-        let Line { tasks, front, .. } = &mut self.lines[line];
-        let entry = tasks.pop().map(|(_, entry)| entry).or_else(|| front.remove(&header.place()));
-        if self.lines[line].is_empty() {
-            self.lines.swap_remove(line);
+    /// Removes the task that [`first`](Self::first) has just found, and returns it with its rank.
+    pub(super) fn remove_first(&mut self) -> (Entry, u64) {
+        let (index, place) = self.found;
+        let Line { tasks, front, .. } = &mut self.lines[index];
+        let found = tasks.pop().or_else(|| front.remove(&place).map(|entry| (0, entry)));
+        if self.lines[index].is_empty() {
+            self.lines.swap_remove(index);
         }
-        entry
+        found.map(|(rank, entry)| (entry, rank)).expect("it was just found")
     }
 
     /// All tasks in the order in which they would run, each with whether its callback is free.

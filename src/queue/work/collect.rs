@@ -64,7 +64,7 @@ impl WorkQueue {
     fn collect_posts(&mut self) -> bool {
         for (_, (deadline, Task { header, closure })) in self.delayed_posts.drain() {
             self.next_deadline = self.next_deadline.min(deadline);
-            self.slots.insert(header, Some(deadline), closure.into_local());
+            self.slots.insert(header, Some(deadline), || closure.into_local());
         }
         let incoming = Arc::clone(&self.incoming);
         incoming.cancelable.collect(self, |id| move || run_cancelable(id))

@@ -51,11 +51,11 @@ impl Slots {
         &mut self,
         header: Header,
         deadline: Option<Time>,
-        closure: Closure<Local>,
+        make: impl FnOnce() -> Closure<Local>,
     ) -> Key {
         self.meter.add(bytes_of(header));
         let stored = if deadline.is_some() { header.with_place(NOT_IN_LINE) } else { header };
-        let key = self.table.insert_with(header.place(), |_| Task { header: stored, closure });
+        let key = self.table.insert_with(header.place(), |_| Task { header: stored, closure: make() });
         if let Some(time) = deadline {
             self.deadlines.push(Deadline { time, key });
         }
@@ -174,7 +174,7 @@ mod tests {
     fn filled(backlog: &Arc<Backlog>, deadline: Option<Time>) -> (Slots, Vec<Key>) {
         let mut slots = Slots::new(backlog);
         let task = || Closure::new(|| {}, backlog);
-        let insert = |place| slots.insert(Header::here().with_place(place), deadline, task());
+        let insert = |place| slots.insert(Header::here().with_place(place), deadline, task);
         let keys = (1..=TASKS as u64).map(insert).collect();
         (slots, keys)
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use self::blocked::Gate;
 use self::delayed::Slots;
-pub(crate) use self::pick::{Pick, RunLevel};
+pub(crate) use self::pick::{Pick, RunLevel, Running};
 pub(crate) use self::ready::Next;
 use self::ready::{Body, Entry, ReadyQueue};
 use self::sources::Sources;
@@ -108,8 +108,11 @@ impl WorkQueue {
             true => self.incoming.unique_place(),
             false => self.incoming.current_place(),
         };
-        let closure = Closure::in_arena(task, self.incoming.arena(header.priority()));
-        queue.local.push(Entry { header: header.with_place(place), body: Body::Task(closure) });
+        let arena = self.incoming.arena(header.priority());
+        queue.local.push_with(|| Entry {
+            header: header.with_place(place),
+            body: Body::Task(Closure::in_arena(task, arena)),
+        });
     }
 
     /// Queues a task that is delayed, or cancelable, or both. Also returns whether a sleeping
@@ -123,7 +126,7 @@ impl WorkQueue {
     ) -> (Key, bool) {
         let header = header.with_place(self.incoming.unique_place());
         let is_earliest = deadline.is_none_or(|time| time < self.next_deadline);
-        let key = self.add_slot(header, deadline, Closure::new(task, &self.incoming.backlog));
+        let key = self.add_slot(header, deadline, task);
         if deadline.is_none() {
             self.queue_of(header).local.push(Entry { header, body: Body::Ticket(key) });
         }
@@ -148,7 +151,7 @@ impl WorkQueue {
         deadline: Option<Time>,
         task: impl FnOnce() + 'static,
     ) -> Key {
-        let key = self.add_slot(header, deadline, Closure::new(task, &self.incoming.backlog));
+        let key = self.add_slot(header, deadline, task);
         if deadline.is_none() {
             self.arrivals.push(Entry { header, body: Body::Ticket(key) });
         }
@@ -156,27 +159,27 @@ impl WorkQueue {
     }
 
     #[inline]
-    fn add_slot(&mut self, header: Header, deadline: Option<Time>, task: Closure<Local>) -> Key {
+    fn add_slot(&mut self, header: Header, deadline: Option<Time>, task: impl FnOnce() + 'static) -> Key {
         self.next_deadline = self.next_deadline.min(deadline.unwrap_or(Time::NEVER));
-        self.slots.insert(header, deadline, task)
+        self.slots.insert(header, deadline, || Closure::new(task, &self.incoming.backlog))
     }
 
     /// Gives `task` the place of `running`, which found `gate` closed, to run once that is open.
     pub(crate) fn wait_for_gate(
         &mut self,
-        running: Next,
+        running: Running,
         gate: Weak<dyn Gate>,
         task: impl FnOnce() + 'static,
     ) -> Key {
         let header = Header::at(running.header.origin).with_place(self.incoming.unique_place());
-        let key = self.add_slot(header, None, Closure::new(task, &self.incoming.backlog));
+        let key = self.add_slot(header, None, task);
         let entry = Entry { header: running.header, body: Body::Ticket(key) };
         self.queue_of(running.header).blocked.push(entry, running.rank, Some(gate));
         key
     }
 
     /// Takes a task back. The caller drops it once the queue is no longer borrowed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cancel(&mut self, key: Key) -> Option<Closure<Local>> {
         if self.slots.claim_ticket_sweep() {
             self.ready.iter_mut().for_each(|queue| queue.retain(|it| it.is_live(&self.slots)));

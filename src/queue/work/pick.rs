@@ -1,8 +1,9 @@
 //! Picking the task that runs next, and listing those that wait.
 
+use std::cell::{Cell, RefMut};
 use std::sync::atomic::Ordering::Acquire;
 
-use super::ready::{Body, Next, Rules};
+use super::ready::{Body, Entry, Next, Queue, Rules};
 use super::{NO_LIMIT, WorkQueue};
 use crate::queue::incoming::News;
 use crate::queue::{PendingReason, PendingTask, PendingTasks};
@@ -20,10 +21,25 @@ pub(crate) struct RunLevel<'a> {
     /// It takes only tasks from before this place, which a quit sets.
     pub(crate) limit: &'a AtomicU64,
     /// False for a caller that will ask again before it sleeps or ends. It may then be told that
-    /// there is no task when one waits behind an unfinished post.
+    /// there is no task when one waits behind an unfinished post, or has yet to be collected.
     pub(crate) exact: bool,
 }
 
+/// What the loop remembers of the task that it runs, in case that has to wait for a callback.
+#[derive(Clone, Copy)]
+pub(crate) struct Running {
+    pub(crate) header: Header,
+    /// Its rank among the blocked tasks, or zero if it has never been one of them.
+    pub(super) rank: u64,
+}
+
+impl Running {
+    pub(crate) fn new(header: Header) -> Self {
+        Self { header, rank: 0 }
+    }
+}
+
+#[derive(Clone, Copy)]
 pub(crate) enum Pick {
     Task(Next),
     /// Blocked tasks were moved aside, and there are more to look at.
@@ -35,49 +51,61 @@ impl WorkQueue {
     /// Finds the task that runs next, and leaves it where it is.
     #[inline(always)]
     pub(crate) fn pick(&mut self, level: RunLevel<'_>) -> Pick {
-        // Nearly always it is the first task of normal priority, or there is none.
+        // Nearly always it is the first task of normal priority, or there is none. `search` says
+        // why the checks come in this order.
+        let first = self.ready[Priority::Normal as usize].first_in_line(level.exact);
         let rules = self.rules(level);
         let [high, normal, idle] = &mut self.ready;
-        let next = normal.first(rules, level.exact);
-        if high.is_empty() && !self.incoming.wake_state.has(News::ANY) {
-            match next {
-                Some(next) if rules.allow(next.header) => return Pick::Task(next),
-                None if idle.is_empty() => return Pick::Nothing,
+        if normal.blocked.is_empty() && high.is_empty() {
+            let wake_state = &self.incoming.wake_state;
+            match first {
+                Some((header, queue)) if rules.allow(header) => {
+                    let is_old = header.place() < self.collected_to;
+                    if !wake_state.has(if is_old { News::ANY_BUT_ARRIVAL } else { News::ANY }) {
+                        return Pick::Task(Next { priority: Priority::Normal, queue });
+                    }
+                }
+                None if idle.is_empty() => {
+                    if !wake_state.has(if level.exact { News::ANY } else { News::ANY_BUT_ARRIVAL }) {
+                        return Pick::Nothing;
+                    }
+                }
                 _ => {}
             }
         }
-        self.search(level)
+        self.search(level.nested, level.limit)
     }
 
     #[inline(never)]
-    fn search(&mut self, level: RunLevel<'_>) -> Pick {
+    fn search(&mut self, nested: bool, limit: &AtomicU64) -> Pick {
         let (mut has_collected, mut has_read_clock) = (false, false);
         for _ in 0..STEPS_AT_A_TIME {
             // The lowest priority is read first and the news last. So whatever was posted before
             // the task that is found, and outranks it, is seen too.
-            let rules = self.rules(level);
-            let queues = self.ready.iter_mut().rev().filter(|queue| !queue.is_empty());
-            let next = queues.fold(None, |lower, queue| queue.first(rules, true).or(lower));
-            let is_idle = next.is_some_and(|next| next.header.priority() == Priority::Idle);
+            let rules = self.rules(RunLevel { nested, limit, exact: true });
+            let [high, normal, idle] = &mut self.ready;
+            let (idle, normal, high) = (idle.first(rules), normal.first(rules), high.first(rules));
+            let first = high.or(normal).or(idle);
+            let is_idle = high.or(normal).is_none();
 
-            let is_old = next.is_some_and(|next| next.header.place() < self.collected_to);
+            let is_old = first.is_some_and(|(header, _)| header.place() < self.collected_to);
             let news = if is_old && !is_idle { News::ANY_BUT_ARRIVAL } else { News::ANY };
             // One collection settles what came before it, however much news follows.
-            let is_settled = has_collected && (is_old || next.is_none());
+            let is_settled = has_collected && (is_old || first.is_none());
             if !is_settled && self.incoming.wake_state.has(news) {
                 self.collect(None);
                 has_collected = true;
                 continue;
             }
-            let Some(next) = next else { return Pick::Nothing };
-            if !rules.allow(next.header) {
-                self.queue_of(next.header).step_aside(next);
+            let Some((header, queue)) = first else { return Pick::Nothing };
+            if !rules.allow(header) {
+                self.queue_of(header).step_aside(queue);
             } else if is_idle && !has_read_clock && self.deadline_bound() != Time::NEVER {
                 // An idle task must not get ahead of a timer that the loop has yet to notice.
                 self.release_due(real_now());
                 has_read_clock = true;
             } else {
-                return Pick::Task(next);
+                return Pick::Task(Next { priority: header.priority(), queue });
             }
         }
         Pick::AskAgain
@@ -94,13 +122,46 @@ impl WorkQueue {
         }
     }
 
-    /// Removes `next`, which was picked under this borrow. `None` means that it was cancelled.
+    /// Ends the borrow under which `next` was picked, notes the task in `running`, and runs it.
     #[inline(always)]
-    pub(crate) fn remove(&mut self, next: Next) -> Option<Closure<Local>> {
-        match self.queue_of(next.header).remove(next)?.body {
-            Body::Task(closure) => Some(closure),
-            Body::Ticket(key) => self.slots.redeem(key),
+    pub(crate) fn run(mut work: RefMut<'_, Self>, next: Next, running: &Cell<Running>) {
+        let priority = next.priority as usize;
+        if next.queue == Queue::Remote {
+            return Closure::run_in_place(RefMut::map(work, |work| {
+                let task = work.ready[priority].remote.pop_in_place().1;
+                running.set(Running::new(task.header));
+                &mut task.closure
+            }));
         }
+        if next.queue == Queue::Blocked {
+            let task = work.remove(next);
+            drop(work);
+            return task.into_iter().for_each(|(it, closure)| (running.set(it), closure.run()).1);
+        }
+        let closure = RefMut::filter_map(work, |Self { ready, slots, .. }| {
+            let queue = &mut ready[priority];
+            let fifo = if next.queue == Queue::Local { &mut queue.local } else { &mut queue.collected };
+            let Entry { header, body } = fifo.pop_in_place();
+            running.set(Running::new(*header));
+            if let Body::Ticket(key) = *body {
+                *body = Body::Task(slots.redeem(key)?);
+            }
+            if let Body::Task(closure) = body { Some(closure) } else { None }
+        });
+        if let Ok(closure) = closure {
+            Closure::run_in_place(closure);
+        }
+    }
+
+    /// Removes `next`, which was picked under this borrow. `None` means that it was cancelled.
+    #[inline(never)]
+    pub(crate) fn remove(&mut self, next: Next) -> Option<(Running, Closure<Local>)> {
+        let (Entry { header, body }, rank) = self.ready[next.priority as usize].remove(next.queue);
+        let closure = match body {
+            Body::Task(closure) => closure,
+            Body::Ticket(key) => self.slots.redeem(key)?,
+        };
+        Some((Running { header, rank }, closure))
     }
 
     /// Whether there is something to collect that must keep the loop awake.
@@ -135,10 +196,10 @@ impl WorkQueue {
         let mut tasks = Vec::new();
         for queue in &mut self.ready {
             // That merges the queues, and keeps the order.
-            while let Some(next) = queue.first_in_line(true)
-                && next.header.place() < self.collected_to
+            while let Some((header, from)) = queue.first_in_line(true)
+                && header.place() < self.collected_to
             {
-                queue.step_aside(next);
+                queue.step_aside(from);
             }
             let live = queue.blocked.list().filter(|(entry, _)| entry.is_live(&self.slots));
             tasks.extend(live.map(|(entry, is_free)| match entry.header {

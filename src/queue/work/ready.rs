@@ -4,6 +4,7 @@
 //! place, so nothing is copied from one queue to another. Only a task that may not run when its
 //! turn comes is moved: it steps aside, into [`Blocked`].
 
+use std::mem;
 use std::sync::Arc;
 
 use super::blocked::Blocked;
@@ -11,7 +12,7 @@ use super::delayed::Slots;
 use crate::backlog::Backlog;
 use crate::collections::mpsc::Receiver;
 use crate::collections::{Fifo, Key};
-use crate::task::{Closure, Flag, Header, Local, Place, Sendable, Task};
+use crate::task::{Closure, Flag, Header, Local, Place, Priority, Sendable, Task};
 
 pub(super) struct Entry {
     pub(super) header: Header,
@@ -22,6 +23,12 @@ pub(super) enum Body {
     Task(Closure<Local>),
     /// A task that can be cancelled stays in its slot, and only its key waits here.
     Ticket(Key),
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self { header: Header::here(), body: Body::Task(Closure::default()) }
+    }
 }
 
 impl Entry {
@@ -57,29 +64,19 @@ impl Rules {
     }
 }
 
-/// The task that is next, and where it is.
+/// Where the next task is. It fits in a register.
 #[derive(Clone, Copy)]
 pub(crate) struct Next {
-    pub(crate) header: Header,
-    /// Its rank among the blocked tasks, or zero if it has never been one of them.
-    pub(super) rank: u64,
+    pub(super) priority: Priority,
     pub(super) queue: Queue,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Queue {
     Local,
     Remote,
     Collected,
-    /// The index of a line of blocked tasks.
-    Blocked(u32),
-}
-
-impl Next {
-    /// Stands for code that is no task.
-    pub(crate) fn outside_tasks(header: Header) -> Self {
-        Self { header, rank: 0, queue: Queue::Local }
-    }
+    Blocked,
 }
 
 pub(super) struct ReadyQueue {
@@ -109,58 +106,69 @@ impl ReadyQueue {
     #[inline]
     pub(super) fn has_new_remote_posts(&mut self) -> bool {
         let reserved = self.remote.reserved();
-        std::mem::replace(&mut self.remote_posts, reserved) != reserved
+        mem::replace(&mut self.remote_posts, reserved) != reserved
+    }
+
+    /// Whether any tasks that it has are plain posts.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        self.collected.is_empty() && self.blocked.is_empty()
     }
 
     #[inline(always)]
-    pub(super) fn is_empty(&self) -> bool {
-        self.local.is_empty()
-            && self.collected.is_empty()
-            && self.blocked.is_empty()
-            && self.remote.is_drained()
+    pub(super) fn is_empty(&mut self) -> bool {
+        self.is_plain() && self.local.is_empty() && self.remote.peek(true).is_none()
     }
 
     /// The first blocked task that may run now, or else the first in line, which may have to step
-    /// aside. See [`Receiver::peek`] for `exact`.
+    /// aside.
     #[inline(always)]
-    pub(super) fn first(&mut self, rules: Rules, exact: bool) -> Option<Next> {
+    pub(super) fn first(&mut self, rules: Rules) -> Option<(Header, Queue)> {
         if !self.blocked.is_empty()
-            && let Some(next) = self.blocked.first(rules)
+            && let Some(header) = self.blocked.first(rules)
         {
-            return Some(next);
+            return Some((header, Queue::Blocked));
         }
-        self.first_in_line(exact).filter(|next| next.header.place() < rules.limit)
+        self.first_in_line(true).filter(|(header, _)| header.place() < rules.limit)
     }
 
+    /// See [`Receiver::peek`] for `exact`.
     #[inline(always)]
-    pub(super) fn first_in_line(&mut self, exact: bool) -> Option<Next> {
-        let next = |header, queue| Next { header, rank: 0, queue };
-        let local = self.local.front().map(|entry| next(entry.header, Queue::Local));
-        let collected = self.collected.front().map(|entry| next(entry.header, Queue::Collected));
-        let remote = self.remote.peek(exact || local.is_some() || collected.is_some());
-        let remote = remote.map(|task| next(task.header, Queue::Remote));
-        earlier(earlier(local, remote), collected)
+    pub(super) fn first_in_line(&mut self, exact: bool) -> Option<(Header, Queue)> {
+        let exact = exact || !self.local.is_empty() || !self.collected.is_empty();
+        let mut first = self.remote.peek(exact).map(|task| (task.header, Queue::Remote));
+        // Among tasks with the same place the local ones are first, and the collected ones last.
+        if let Some(Entry { header, .. }) = self.local.front()
+            && first.is_none_or(|(first, _)| header.place() <= first.place())
+        {
+            first = Some((*header, Queue::Local));
+        }
+        if let Some(Entry { header, .. }) = self.collected.front()
+            && first.is_none_or(|(first, _)| header.place() < first.place())
+        {
+            first = Some((*header, Queue::Collected));
+        }
+        first
     }
 
-    /// Removes `next`, which has just been found.
-    #[inline(always)]
-    pub(super) fn remove(&mut self, next: Next) -> Option<Entry> {
-        match next.queue {
-            Queue::Local => self.local.pop(),
-            Queue::Remote => self.remote.pop_peeked().map(|(_, Task { header, closure })| Entry {
-                header,
-                body: Body::Task(closure.into_local()),
-            }),
-            Queue::Collected => self.collected.pop(),
-            Queue::Blocked(line) => self.blocked.remove(line as usize, next.header),
+    /// Removes the task that has just been found in `queue`. Also returns its rank among the
+    /// blocked tasks, or zero.
+    pub(super) fn remove(&mut self, queue: Queue) -> (Entry, u64) {
+        match queue {
+            Queue::Local => (mem::take(self.local.pop_in_place()), 0),
+            Queue::Collected => (mem::take(self.collected.pop_in_place()), 0),
+            Queue::Blocked => self.blocked.remove_first(),
+            Queue::Remote => {
+                let Task { header, closure } = self.remote.pop_in_place().1;
+                (Entry { header: *header, body: Body::Task(mem::take(closure).into_local()) }, 0)
+            }
         }
     }
 
-    /// Moves `next`, which has just been found in line, among the blocked tasks.
-    pub(super) fn step_aside(&mut self, next: Next) {
-        if let Some(entry) = self.remove(next) {
-            self.blocked.push(entry, 0, None);
-        }
+    /// Moves the task that has just been found in `queue` among the blocked tasks.
+    pub(super) fn step_aside(&mut self, queue: Queue) {
+        let (entry, _) = self.remove(queue);
+        self.blocked.push(entry, 0, None);
     }
 
     #[cold]
@@ -175,14 +183,5 @@ impl ReadyQueue {
         self.remote.trim();
         self.collected.trim();
         self.blocked.trim();
-    }
-}
-
-/// Of two tasks with the same place, `first` is the earlier.
-#[inline(always)]
-fn earlier(first: Option<Next>, second: Option<Next>) -> Option<Next> {
-    match (first, second) {
-        (Some(first), Some(second)) if second.header.place() < first.header.place() => Some(second),
-        _ => first.or(second),
     }
 }
