@@ -341,6 +341,12 @@ impl<T> Receiver<T> {
         (self.reserved() - self.index) as usize + self.passed.len()
     }
 
+    /// Whether `index`, which has been published, is what a pop would give.
+    #[inline]
+    pub(crate) fn is_next(&self, index: u64) -> bool {
+        index == self.index && self.passed.is_empty()
+    }
+
     /// Whether the slot of `index` has been read.
     #[inline]
     pub(crate) fn has_read(&self, index: u64) -> bool {

@@ -120,7 +120,8 @@ impl<M: Send> Source for Recipient<M> {
         }
         let Shared { mailbox, recipient, .. } = &*self.handler.shared;
         let recipient = *recipient;
-        mailbox.options.collect(work, |id| move || deliver::<M>(recipient, Turn::WithOptions(id)))
+        let proxy = |id| move || deliver::<M>(recipient, Turn::WithOptions(id));
+        mailbox.options.collect(work, usize::MAX, proxy).is_complete
     }
 }
 

@@ -24,7 +24,7 @@ impl TaskHandle {
     #[inline]
     pub(crate) fn take(&self) -> Option<impl Sized> {
         let incoming = &self.runner.incoming;
-        incoming.cancelable.with(incoming, |tasks| tasks.remove(self.id))
+        incoming.cancelable.cancel(incoming, self.id)
     }
 
     /// Whether the task is still waiting to run.

@@ -39,7 +39,8 @@ impl Batching {
     pub(super) fn should_pause(&mut self, count: u64) -> bool {
         let batch = count - std::mem::replace(&mut self.last_count, count);
         if !self.is_pausing {
-            self.batches_to_skip = self.batches_to_skip.saturating_sub((batch >= MAY_BE_A_STREAM).into());
+            self.batches_to_skip =
+                self.batches_to_skip.saturating_sub((batch >= MAY_BE_A_STREAM).into());
             self.is_pausing = self.enabled && self.batches_to_skip == 0;
         } else if batch < WORTH_THE_PAUSE {
             (self.is_pausing, self.batches_to_skip) = (false, self.backoff);

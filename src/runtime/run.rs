@@ -44,8 +44,18 @@ pub(super) fn run(
     let mock = core.mock.as_ref().filter(|_| may_hang);
     let hung_at = mock.and_then(|(mock, _)| now.instant.checked_add(mock.timeout));
     let batching = Batching::new(runs_tasks && core.spinner.may_pause());
-    let mut run =
-        Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now.instant, hung_at, batching };
+    let mut run = Run {
+        core,
+        pump,
+        quit,
+        origin,
+        nested,
+        runs_tasks,
+        now,
+        last_poll: now.instant,
+        hung_at,
+        batching,
+    };
     core.incoming.wake_state.mark_awake();
     if !nested {
         let result = run.until_done(is_done);

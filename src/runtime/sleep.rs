@@ -65,7 +65,7 @@ impl Core {
         let mut work = self.work.borrow_mut();
         let has_news = work.has_news();
         if has_news {
-            work.collect(None);
+            work.collect_some();
         }
         has_news || work.has_remote_task(exact)
     }

@@ -183,7 +183,8 @@ impl Core {
         } else {
             let task = work.remove(next);
             drop(work);
-            task.into_iter().for_each(|(it, closure)| _ = catch(it.header.origin, || drop(closure)));
+            task.into_iter()
+                .for_each(|(it, closure)| _ = catch(it.header.origin, || drop(closure)));
         }
         true
     }

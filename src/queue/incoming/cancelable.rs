@@ -23,7 +23,7 @@ use crate::collections::mpsc::{self, Receiver, Sender, Sizing};
 use crate::collections::{IdMap, Key};
 use crate::queue::{Notifier, WorkQueue};
 use crate::sync::{Mutex, MutexGuard, fence};
-use crate::task::{Flag, Header};
+use crate::task::{Flag, Header, Place};
 use crate::time::Time;
 
 /// Names one item of one queue, for ever.
@@ -42,6 +42,13 @@ struct Entry<T> {
     item: Item<Option<T>>,
     /// `None` until the loop has collected the item.
     proxy: Option<Key>,
+}
+
+pub(crate) struct Collected {
+    /// The place of the last item, if it stopped early.
+    pub(crate) stopped_at: Option<Place>,
+    /// No item waits, and none is on its way.
+    pub(crate) is_complete: bool,
 }
 
 pub(crate) struct CancelableQueue<T> {
@@ -91,8 +98,10 @@ impl<T> CancelableQueue<T> {
         item: Item<T>,
     ) -> Result<ItemId, PostError> {
         let Item { header, deadline, key, .. } = item;
-        let slot = incoming.reserve(header, &self.sender)?;
-        let id = slot.publish(Item { header: header.with_place(incoming.unique_place()), ..item });
+        // The place comes before the slot. So whatever is handed over after this call has a later
+        // place than any item that is ahead in the queue, and the loop may stop collecting there.
+        let header = header.with_place(incoming.unique_place());
+        let id = incoming.reserve(header, &self.sender)?.publish(Item { header, ..item });
         incoming.announce(self.notifier.as_ref(), header, deadline);
         // Drops the item that this one replaces. If the lock is taken, its next holder does that.
         if key.is_some()
@@ -118,6 +127,20 @@ impl<T> CancelableQueue<T> {
         result
     }
 
+    /// Takes an item back.
+    #[inline]
+    pub(crate) fn cancel(&self, incoming: &IncomingQueue, id: ItemId) -> Option<T> {
+        let mut state = self.state.lock();
+        // A timeout is often cancelled before anyone has looked at it.
+        if state.receiver.is_next(id) {
+            return state.receiver.pop().map(|(_, item)| item.value);
+        }
+        state.receive(usize::MAX);
+        let value = state.remove(id);
+        self.unlock(incoming, state);
+        value
+    }
+
     /// Takes an item for its proxy, which is running. `None` means that it was taken back just now.
     #[inline]
     pub(crate) fn take_to_run(&self, id: ItemId) -> Option<T> {
@@ -136,14 +159,15 @@ impl<T> CancelableQueue<T> {
     }
 
     /// Gives `work` the task that `proxy` makes for each new item, and cancels the stale ones.
-    /// Returns false if a post is still on its way.
+    /// It may stop after `most` items.
     pub(crate) fn collect<F: FnOnce() + 'static>(
         &self,
         work: &mut WorkQueue,
+        most: usize,
         proxy: impl Fn(ItemId) -> F,
-    ) -> bool {
+    ) -> Collected {
         let state = &mut *self.state.lock();
-        state.receive(usize::MAX);
+        let stopped_at = state.receive(most);
         let first = mem::replace(&mut state.first_uncollected, ItemId::MAX);
         for (id, entry) in state.entries.iter_from(first).filter(|(_, it)| it.proxy.is_none()) {
             let header = entry.item.header.with(Flag::Cancelable).with(Flag::Proxy);
@@ -151,7 +175,7 @@ impl<T> CancelableQueue<T> {
         }
         state.stale_proxies.drain(..).for_each(|key| drop(work.cancel(key)));
         state.stale_proxies.shrink_to(64);
-        state.receiver.is_drained()
+        Collected { stopped_at, is_complete: state.receiver.is_drained() }
     }
 
     pub(super) fn trim(&self) {
@@ -160,14 +184,12 @@ impl<T> CancelableQueue<T> {
 }
 
 impl<T> Items<T> {
-    /// Moves the items that have been posted into the map, but no more than `most`.
+    /// Moves the items that have been posted into the map, but no more than `most`. If it stops
+    /// there, it returns the place of the last.
     #[inline]
-    fn receive(&mut self, most: usize) {
-        let mut left = most.min(self.receiver.unread());
-        while left > 0
-            && let Some((id, Item { header, deadline, key, value })) = self.receiver.pop()
-        {
-            left -= 1;
+    fn receive(&mut self, most: usize) -> Option<Place> {
+        for count in 1..=self.receiver.unread() {
+            let (id, Item { header, deadline, key, value }) = self.receiver.pop()?;
             let item = Item { header, deadline, key, value: Some(value) };
             self.entries.insert(id, Entry { item, proxy: None });
             self.first_uncollected = self.first_uncollected.min(id);
@@ -177,7 +199,11 @@ impl<T> Items<T> {
                 let newest = self.apply(replaced);
                 self.replaced.extend(newest);
             }
+            if count == most {
+                return Some(header.place());
+            }
         }
+        None
     }
 
     /// Returns the newest of the values that are removed.

@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 
+pub(super) use self::cancelable::Collected;
 pub(crate) use self::cancelable::{CancelableQueue, Item, ItemId, Items};
 pub(super) use self::wake_state::News;
 use self::wake_state::WakeState;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::ready::Entry;
 use super::{NO_LIMIT, WorkQueue};
-use crate::queue::incoming::{Cut, News};
+use crate::queue::incoming::{Collected, Cut, News};
 use crate::runtime::run_cancelable;
 use crate::sync::fence;
 use crate::task::{Flag, Local, Place, Task};
@@ -21,10 +21,22 @@ const BATCH_WINDOW: Duration = Duration::from_millis(1);
 impl WorkQueue {
     /// Puts all that has been handed over in line. With `now`, so are the tasks that are due then.
     pub(crate) fn collect(&mut self, now: Option<Time>) {
+        self.collect_at_most(usize::MAX, now);
+    }
+
+    /// Like [`collect`](Self::collect), but it may leave the later part of a flood of cancelable
+    /// tasks for another time. The tasks then stay in the processor's cache until they run.
+    /// Returns whether it collected everything.
+    pub(crate) fn collect_some(&mut self) -> bool {
+        self.collect_at_most(256, None)
+    }
+
+    fn collect_at_most(&mut self, most: usize, now: Option<Time>) -> bool {
         // Whatever has an earlier place is found below, unless its post has yet to return.
-        let end = self.incoming.unique_place();
+        let mut end = self.incoming.unique_place();
         let news = self.incoming.wake_state.take_news();
-        if self.incoming.next_collection() != Time::NEVER {
+        let has_deadline = self.incoming.next_collection() != Time::NEVER;
+        if has_deadline {
             self.incoming.collect_by.swap(Time::NEVER.0, SeqCst);
         }
         fence(SeqCst);
@@ -34,8 +46,15 @@ impl WorkQueue {
             self.barrier = control.barriers.first().copied().unwrap_or(NO_LIMIT);
             self.shutdown = control.shutdown;
         }
-        self.collect_posts();
         self.collect_notified_sources();
+        // What is left must be of no concern until its place comes.
+        let may_stop =
+            !(has_deadline || news.includes(News::ANY_BUT_ARRIVAL)) && self.arrivals.is_empty();
+        let stopped_at = self.collect_posts(if may_stop { most } else { usize::MAX }).stopped_at;
+        if let Some(last) = stopped_at {
+            end = end.min(last + 1);
+            self.incoming.wake_state.raise(News::ARRIVAL);
+        }
 
         self.arrivals.sort_unstable_by_key(|entry| entry.header.place());
         let mut arrivals = std::mem::take(&mut self.arrivals);
@@ -53,22 +72,22 @@ impl WorkQueue {
         if let Some(time) = now.filter(|_| self.shutdown.is_none() || self.draining) {
             self.release_before(Cut { place: end, time });
         }
-        self.collected_to = end;
+        self.collected_to = self.collected_to.max(end);
         // What came during this collection may have missed an earlier item, so it waits for the next.
         if !(self.arrivals.is_empty() && self.cuts.is_empty()) {
             self.incoming.wake_state.raise(News::URGENT);
         }
+        stopped_at.is_none()
     }
 
-    /// Returns false if a delayed or cancelable post is still on its way.
-    fn collect_posts(&mut self) -> bool {
+    /// Collects the delayed tasks, and up to `most` cancelable ones.
+    fn collect_posts(&mut self, most: usize) -> Collected {
         for (_, (deadline, Task { header, closure })) in self.delayed_posts.drain() {
             self.next_deadline = self.next_deadline.min(deadline);
             self.slots.insert(header, Some(deadline), || closure.into_local());
         }
         let incoming = Arc::clone(&self.incoming);
-        incoming.cancelable.collect(self, |id| move || run_cancelable(id))
-            && self.delayed_posts.is_drained()
+        incoming.cancelable.collect(self, most, |id| move || run_cancelable(id))
     }
 
     #[inline]
@@ -148,7 +167,9 @@ impl WorkQueue {
         self.collect_news();
         self.draining = true;
         self.ready.iter_mut().for_each(|queue| queue.blocked.open_gates());
-        let is_complete = self.collect_posts() & self.collect_all_sources();
+        let is_complete = self.collect_posts(usize::MAX).is_complete
+            & self.delayed_posts.is_drained()
+            & self.collect_all_sources();
         self.collect(self.shutdown.map(|(_, time)| time));
         is_complete
     }

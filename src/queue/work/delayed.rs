@@ -55,7 +55,8 @@ impl Slots {
     ) -> Key {
         self.meter.add(bytes_of(header));
         let stored = if deadline.is_some() { header.with_place(NOT_IN_LINE) } else { header };
-        let key = self.table.insert_with(header.place(), |_| Task { header: stored, closure: make() });
+        let key =
+            self.table.insert_with(header.place(), |_| Task { header: stored, closure: make() });
         if let Some(time) = deadline {
             self.deadlines.push(Deadline { time, key });
         }

@@ -159,7 +159,12 @@ impl WorkQueue {
     }
 
     #[inline]
-    fn add_slot(&mut self, header: Header, deadline: Option<Time>, task: impl FnOnce() + 'static) -> Key {
+    fn add_slot(
+        &mut self,
+        header: Header,
+        deadline: Option<Time>,
+        task: impl FnOnce() + 'static,
+    ) -> Key {
         self.next_deadline = self.next_deadline.min(deadline.unwrap_or(Time::NEVER));
         self.slots.insert(header, deadline, || Closure::new(task, &self.incoming.backlog))
     }

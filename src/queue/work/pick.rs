@@ -66,7 +66,8 @@ impl WorkQueue {
                     }
                 }
                 None if idle.is_empty() => {
-                    if !wake_state.has(if level.exact { News::ANY } else { News::ANY_BUT_ARRIVAL }) {
+                    if !wake_state.has(if level.exact { News::ANY } else { News::ANY_BUT_ARRIVAL })
+                    {
                         return Pick::Nothing;
                     }
                 }
@@ -93,8 +94,11 @@ impl WorkQueue {
             // One collection settles what came before it, however much news follows.
             let is_settled = has_collected && (is_old || first.is_none());
             if !is_settled && self.incoming.wake_state.has(news) {
-                self.collect(None);
-                has_collected = true;
+                // An idle task must see every task that could outrank it.
+                has_collected = match is_idle && first.is_some() {
+                    true => (self.collect(None), true).1,
+                    false => self.collect_some(),
+                };
                 continue;
             }
             let Some((header, queue)) = first else { return Pick::Nothing };
@@ -140,7 +144,8 @@ impl WorkQueue {
         }
         let closure = RefMut::filter_map(work, |Self { ready, slots, .. }| {
             let queue = &mut ready[priority];
-            let fifo = if next.queue == Queue::Local { &mut queue.local } else { &mut queue.collected };
+            let fifo =
+                if next.queue == Queue::Local { &mut queue.local } else { &mut queue.collected };
             let Entry { header, body } = fifo.pop_in_place();
             running.set(Running::new(*header));
             if let Body::Ticket(key) = *body {
