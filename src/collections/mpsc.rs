@@ -139,6 +139,7 @@ impl<T> Block<T> {
         }
     }
 
+    #[inline]
     fn len(&self) -> usize {
         (self.end - self.start) as usize
     }
@@ -192,10 +193,7 @@ impl<T> Shared<T> {
             } else if index < current.end {
                 return block;
             }
-            let mut next = current.next.load(Acquire);
-            if next.is_null() {
-                next = self.append_block(current);
-            }
+            let next = self.next_block(current);
             if self.tail.block.compare_exchange(block.cast_mut(), next, SeqCst, Relaxed).is_ok() {
                 keep_seq_cst_order();
                 self.backlog.charge(current.bytes());
@@ -205,8 +203,13 @@ impl<T> Shared<T> {
         }
     }
 
-    /// Returns the block after `last`, which another sender may have added first.
-    fn append_block(&self, last: &Block<T>) -> *mut Block<T> {
+    /// Returns the block after `last`, and adds it if no other sender has.
+    #[cold]
+    fn next_block(&self, last: &Block<T>) -> *mut Block<T> {
+        let next = last.next.load(Acquire);
+        if !next.is_null() {
+            return next;
+        }
         let spares = self.spares.try_lock().map(|mut it| (it.arrays.pop(), it.blocks.pop()));
         let (array, block) = spares.unwrap_or_default();
         let len = (2 * last.len()).clamp(self.block_len.div_ceil(8), self.block_len);
@@ -266,7 +269,13 @@ impl<T> Sender<T> {
             if !((*block).start..(*block).end).contains(&index) {
                 block = self.0.find_block(block, index);
             }
-            let slot = (*block).first_slot.add((index - (*block).start) as usize);
+            let offset = (index - (*block).start) as usize;
+            // A block takes microseconds to make. If that were left until it is needed, each sender
+            // that came meanwhile would make one too.
+            if offset == (*block).len() / 2 {
+                self.0.next_block(&*block);
+            }
+            let slot = (*block).first_slot.add(offset);
             Reservation { slot: NonNull::new_unchecked(slot.cast_mut()), index, _queue: self }
         }
     }

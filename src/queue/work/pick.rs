@@ -142,20 +142,21 @@ impl WorkQueue {
             drop(work);
             return task.into_iter().for_each(|(it, closure)| (running.set(it), closure.run()).1);
         }
-        let closure = RefMut::filter_map(work, |Self { ready, slots, .. }| {
-            let queue = &mut ready[priority];
-            let fifo =
-                if next.queue == Queue::Local { &mut queue.local } else { &mut queue.collected };
-            let Entry { header, body } = fifo.pop_in_place();
-            running.set(Running::new(*header));
-            if let Body::Ticket(key) = *body {
-                *body = Body::Task(slots.redeem(key)?);
-            }
-            if let Body::Task(closure) = body { Some(closure) } else { None }
-        });
-        if let Ok(closure) = closure {
-            Closure::run_in_place(closure);
-        }
+        Closure::run_in_place(RefMut::map(
+            work,
+            #[inline(always)]
+            |Self { ready, slots, .. }| {
+                let queue = &mut ready[priority];
+                let fifo = if next.queue == Queue::Local {
+                    &mut queue.local
+                } else {
+                    &mut queue.collected
+                };
+                let Entry { header, body } = fifo.pop_in_place();
+                running.set(Running::new(*header));
+                body.redeem(slots)
+            },
+        ));
     }
 
     /// Removes `next`, which was picked under this borrow. `None` means that it was cancelled.

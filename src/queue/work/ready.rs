@@ -25,6 +25,23 @@ pub(super) enum Body {
     Ticket(Key),
 }
 
+impl Body {
+    /// The task, or one that does nothing if it was cancelled.
+    #[inline(always)]
+    pub(super) fn redeem(&mut self, slots: &mut Slots) -> &mut Closure<Local> {
+        #[inline(never)]
+        fn exchange(body: &mut Body, key: Key, slots: &mut Slots) {
+            *body = Body::Task(slots.redeem(key).unwrap_or_default());
+        }
+
+        if let Self::Ticket(key) = *self {
+            exchange(self, key, slots);
+        }
+        let Self::Task(closure) = self else { unreachable!("the ticket was exchanged") };
+        closure
+    }
+}
+
 impl Default for Entry {
     fn default() -> Self {
         Self { header: Header::here(), body: Body::Task(Closure::default()) }
