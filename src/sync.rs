@@ -1,8 +1,17 @@
 //! The primitives that threads meet on, in one place so that loom can replace them.
 
 use std::sync::{PoisonError, TryLockError};
+use std::time::Duration;
 
 pub(crate) use primitives::*;
+
+/// Spins for a few microseconds. Under loom, where time stands still, it returns at once.
+pub(crate) fn pause(time: Duration) {
+    let end = real_now() + time;
+    while real_now() < end && !cfg!(message_loop_loom) {
+        spin_loop();
+    }
+}
 
 /// A mutex that ignores poisoning: no panic leaves one of ours half-changed.
 #[derive(Debug, Default)]

@@ -7,9 +7,7 @@
 
 use std::time::Duration;
 
-use crate::sync::{real_now, spin_loop};
-
-const PAUSE: Duration = Duration::from_micros(2);
+pub(super) const PAUSE: Duration = Duration::from_micros(2);
 
 // Numbers of tasks between two times that the loop has caught up.
 const MAY_BE_A_STREAM: u64 = 2;
@@ -49,13 +47,6 @@ impl Batching {
             self.backoff = 1.max(self.backoff / 2);
         }
         self.is_pausing
-    }
-}
-
-pub(super) fn pause() {
-    let end = real_now() + PAUSE;
-    while real_now() < end {
-        spin_loop();
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Core, catch};
 use crate::RunError;
 use crate::pump::{NextWork, SLICE, Wait};
 use crate::queue::{IncomingQueue, NO_LIMIT, RunLevel};
-use crate::sync::{AtomicBool, AtomicU64};
+use crate::sync::{AtomicBool, AtomicU64, pause};
 use crate::task::Origin;
 use crate::time::RecentTime;
 
@@ -163,7 +163,7 @@ impl<'a> Run<'a> {
     /// Returns once there may be something to do.
     fn rest(&mut self) -> Result<(), RunError> {
         if self.batching.should_pause(self.core.busy_count.get()) {
-            batching::pause();
+            pause(batching::PAUSE);
             self.now = RecentTime::now();
         }
         let start = self.now.instant;

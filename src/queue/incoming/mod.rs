@@ -1,6 +1,7 @@
 //! The half of a loop that any thread may touch. No post waits for another thread here.
 
 mod cancelable;
+mod contention;
 mod keys;
 mod wake_state;
 
@@ -176,8 +177,9 @@ impl IncomingQueue {
         let header = header.with_place(self.current_place());
         let slot = self.reserve(header, &self.immediate[header.priority() as usize])?;
         let closure = Closure::in_arena(make(), self.arena(header.priority()));
-        slot.publish(Task { header, closure });
+        let index = slot.publish(Task { header, closure });
         self.wake_state.wake();
+        contention::after_post(index);
         Ok(())
     }
 
