@@ -75,6 +75,14 @@ impl Charge {
     }
 }
 
+/// Keeps `charge` until `task` starts or is dropped.
+pub(crate) fn charged<F: FnOnce()>(charge: Option<Charge>, task: F) -> impl FnOnce() + use<F> {
+    move || {
+        drop(charge);
+        task();
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.backlog.refund(self.bytes);

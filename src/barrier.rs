@@ -39,7 +39,7 @@ pub struct Barrier {
 impl TaskRunner {
     /// Holds back the tasks that are posted from now on.
     pub fn raise_barrier(&self) -> Barrier {
-        Barrier { runner: self.clone(), place: self.incoming.raise_barrier() }
+        Barrier { runner: self.clone(), place: self.hold_from_here() }
     }
 }
 
@@ -52,6 +52,6 @@ impl LocalRunner {
 
 impl Drop for Barrier {
     fn drop(&mut self) {
-        self.runner.incoming.lift_barrier(self.place);
+        self.runner.release_from(self.place);
     }
 }

@@ -4,9 +4,10 @@ use std::marker::PhantomData;
 use std::panic::Location;
 use std::{fmt, mem};
 
+use crate::backlog::charged;
 use crate::collections::Key;
 use crate::runner::When;
-use crate::runtime::{Contained, LoopLocals};
+use crate::runtime::{CatchOnDrop, LoopLocals};
 use crate::task::{Flag, Header};
 use crate::{LocalRunner, PostError, TaskBuilder, TaskError, TaskHandle, TaskRunner};
 
@@ -15,7 +16,8 @@ impl<'a, T: Send + 'static, F: FnOnce() -> T + Send + 'static> TaskBuilder<'a, T
     ///
     /// Set the task's options before this. The reply need not be `Send`, and never leaves this
     /// thread. It has the task's priority, and no backlog refuses it. It gets an error if the task
-    /// panics or is dropped. If this loop closes first, it drops the reply uncalled.
+    /// panics or is dropped. If the post is refused or cancelled, or this loop closes first, the
+    /// reply is dropped uncalled.
     ///
     /// ```
     /// use message_loop::{MessageLoop, RunLoop, Thread};
@@ -78,8 +80,14 @@ where
         let Self { task, reply, home } = self;
         let (task, key) = store_reply(&home, task, reply)?;
         let charge = task.runner.backlog().sample(LoopLocals::bytes_of::<Reply<R>>());
-        let task = task.map(|task| move || (drop(charge), task()).1).post_cancelable()?;
-        Ok(ReplyHandle { task, home, key, look_up: look_up::<R> })
+        let task = task.map(|task| charged(charge, task)).post_cancelable()?;
+        Ok(ReplyHandle {
+            task,
+            home,
+            key,
+            has_reply: has_reply::<R>,
+            remove_reply: remove_reply::<R>,
+        })
     }
 }
 
@@ -113,12 +121,12 @@ where
 /// A reply among the locals of its loop.
 struct Reply<R>(R);
 
-/// Finds a reply of type `R`, and drops it if `remove`.
-fn look_up<R: 'static>(home: &LocalRunner, key: Key, remove: bool) -> bool {
-    match remove {
-        true => home.locals().remove::<Reply<R>>(key).is_some(),
-        false => home.locals().contains::<Reply<R>>(key),
-    }
+fn has_reply<R: 'static>(home: &LocalRunner, key: Key) -> bool {
+    home.locals().contains::<Reply<R>>(key)
+}
+
+fn remove_reply<R: 'static>(home: &LocalRunner, key: Key) -> bool {
+    home.locals().remove::<Reply<R>>(key).is_some()
 }
 
 impl<F, R> fmt::Debug for ReplyBuilder<'_, F, R> {
@@ -152,7 +160,7 @@ impl<T: Send + 'static, R: FnOnce(Result<T, TaskError>) + 'static> Drop for Resu
         if matches!(self.outcome, Err(TaskError::Dropped))
             && let Some(home) = self.home.as_local()
         {
-            look_up::<R>(&home, self.key, true);
+            remove_reply::<R>(&home, self.key);
             return;
         }
         let (key, outcome) = (self.key, mem::replace(&mut self.outcome, Err(TaskError::Dropped)));
@@ -172,7 +180,8 @@ pub struct ReplyHandle {
     task: TaskHandle,
     home: LocalRunner,
     key: Key,
-    look_up: fn(&LocalRunner, Key, bool) -> bool,
+    has_reply: fn(&LocalRunner, Key) -> bool,
+    remove_reply: fn(&LocalRunner, Key) -> bool,
 }
 
 impl ReplyHandle {
@@ -182,13 +191,13 @@ impl ReplyHandle {
     #[track_caller]
     pub fn cancel(&self) -> bool {
         // Taken first, and dropped safely, in case the reply's destructor panics.
-        let _task = Contained::new(Location::caller(), self.task.take());
-        (self.look_up)(&self.home, self.key, true)
+        let _task = CatchOnDrop::new(Location::caller(), self.task.take());
+        (self.remove_reply)(&self.home, self.key)
     }
 
     /// Whether the reply is still to come.
     pub fn is_pending(&self) -> bool {
-        (self.look_up)(&self.home, self.key, false)
+        (self.has_reply)(&self.home, self.key)
     }
 
     /// The task outlives the reply if the reply's loop goes first.

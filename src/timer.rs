@@ -169,7 +169,7 @@ impl State {
     #[inline]
     fn arm(self: &Rc<Self>, deadline: Time) {
         let (this, header) = (Rc::clone(self), self.header.get());
-        self.tick.set(self.runner.submit_in_slot(header, Some(deadline), || this.tick()).ok());
+        self.tick.set(self.runner.submit_to_table(header, Some(deadline), || this.tick()).ok());
         if self.precise.get() {
             self.keep_awake(
                 header.with_priority(Priority::Idle),
@@ -184,16 +184,16 @@ impl State {
     fn keep_awake(self: &Rc<Self>, header: Header, from: Option<Time>) {
         let this = Rc::clone(self);
         let go_on = move || {
-            if this.is_on_the_stack(&this.keep_awake_task) {
+            if this.has_left_queue(&this.keep_awake_task) {
                 this.keep_awake(header, None);
             }
         };
-        self.keep_awake_task.set(self.runner.submit_in_slot(header, from, go_on).ok());
+        self.keep_awake_task.set(self.runner.submit_to_table(header, from, go_on).ok());
     }
 
     /// Whether `task` is the one that is running. It is not if an observer stopped or restarted the
     /// timer after the running task had left the queue, when that could no longer be cancelled.
-    fn is_on_the_stack(&self, task: &Cell<Option<Key>>) -> bool {
+    fn has_left_queue(&self, task: &Cell<Option<Key>>) -> bool {
         task.get().is_some_and(|key| !self.runner.is_pending(key))
     }
 
@@ -215,7 +215,7 @@ impl State {
     }
 
     fn tick(self: Rc<Self>) {
-        if !self.is_on_the_stack(&self.tick) {
+        if !self.has_left_queue(&self.tick) {
             return;
         }
         self.disarm();

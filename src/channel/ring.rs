@@ -117,7 +117,10 @@ impl<T> Reader<T> {
         let mut is_unwritten = |&index: &usize| match ring.slots[index].state.load(Acquire) {
             UNWRITTEN => true,
             ABANDONED => false,
-            place => (found(index, place), false).1,
+            place => {
+                found(index, place);
+                false
+            }
         };
         self.passed.retain(&mut is_unwritten);
         let first = (self.seen % ring.capacity() as u64) as usize;

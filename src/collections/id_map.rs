@@ -105,7 +105,8 @@ mod tests {
         for round in 0..100 {
             let mut ids: Vec<u64> = (round * 300..(round + 1) * 300).collect();
             ids.chunks_mut(random.usize(1..5)).for_each(|few| random.shuffle(few));
-            ids.into_iter().for_each(|id| (map.insert(id, id), _ = set.insert(id)).0);
+            ids.iter().for_each(|&id| map.insert(id, id));
+            set.extend(ids);
             for _ in 0..random.usize(..3_000) {
                 let id = random.u64(round.saturating_sub(3) * 300..(round + 2) * 300);
                 assert_eq!(map.remove(id), set.take(&id));

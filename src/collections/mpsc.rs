@@ -215,14 +215,18 @@ impl<T> Shared<T> {
         let len = (2 * last.len()).clamp(self.block_len.div_ceil(8), self.block_len);
         let new = Block::new(last.end, last, Some(array.unwrap_or_else(|| SlotArray::new(len))));
         let new = Box::into_raw(match block {
-            Some(mut block) => (*block = new, block).1,
+            Some(mut block) => {
+                *block = new;
+                block
+            }
             None => Box::new(new),
         });
-        last.next.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire).map_or_else(
-            // SAFETY: no other thread has seen `new`.
-            |theirs| (self.recycle_block(unsafe { Box::from_raw(new) }), theirs).1,
-            |_| new,
-        )
+        let Err(theirs) = last.next.compare_exchange(ptr::null_mut(), new, AcqRel, Acquire) else {
+            return new;
+        };
+        // SAFETY: no other thread has seen `new`.
+        self.recycle_block(unsafe { Box::from_raw(new) });
+        theirs
     }
 
     fn recycle_array(&self, array: Option<SlotArray<T>>) {
@@ -370,17 +374,19 @@ impl<T> Receiver<T> {
 
     /// Shows the next value.
     ///
-    /// Unless it is `exact`, it may miss values behind a slot that is not yet written. In return it
+    /// Unless it is `thorough`, it may miss values behind a slot that is not yet written. In return it
     /// leaves the tail's cache line with the senders.
     #[inline(always)]
-    pub(crate) fn peek(&mut self, exact: bool) -> Option<&T> {
+    pub(crate) fn peek(&mut self, thorough: bool) -> Option<&T> {
         let is_simple = self.index < self.end && self.passed.is_empty();
         // SAFETY: the slots of `block` from `index` on are alive.
         let stamp = is_simple.then(|| unsafe { (*self.slot).stamp.load(Acquire) });
         let slot = if stamp == Some(published(self.index)) {
             self.peeked = Peeked::Next;
             self.slot
-        } else if is_simple && !exact && stamp != Some(abandoned(self.index)) || self.is_drained() {
+        } else if is_simple && !thorough && stamp != Some(abandoned(self.index))
+            || self.is_drained()
+        {
             return None;
         } else {
             self.search()?

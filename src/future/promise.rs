@@ -6,7 +6,7 @@ use std::task::{Poll, Waker};
 
 use super::JoinHandle;
 use crate::TaskError;
-use crate::runtime::{Contained, catch};
+use crate::runtime::{CatchOnDrop, catch};
 use crate::sync::{AtomicBool, Mutex};
 use crate::task::Origin;
 
@@ -19,7 +19,7 @@ pub(super) struct Shared<T> {
 }
 
 struct State<T> {
-    result: Option<Contained<Result<T, TaskError>>>,
+    result: Option<CatchOnDrop<Result<T, TaskError>>>,
     /// Whoever waits for the result.
     joiner: Option<Waker>,
     /// The spawned future, which a cancel must wake.
@@ -87,7 +87,7 @@ impl<T> Promise<T> {
     #[inline]
     pub(super) fn fulfil(&mut self, result: Result<T, TaskError>) {
         let Some(shared) = self.0.take() else { return };
-        let result = Contained::new(shared.origin, result);
+        let result = CatchOnDrop::new(shared.origin, result);
         // Nobody wants the result of a task that was detached.
         if Arc::strong_count(&shared) > 1 {
             let mut state = shared.state.lock();

@@ -95,12 +95,7 @@ impl<F: FnOnce() -> Fut + 'static, Fut: Future + 'static> TaskBuilder<'_, LocalR
     #[inline]
     pub fn spawn_local(self) -> Result<JoinHandle<Fut::Output>, PostError> {
         let (promise, handle) = Promise::new(self.runner.id(), self.header.origin);
-        let charge = self.runner.backlog().sample(Promise::<Fut::Output>::BYTES);
-        let task = self.map(|make| promise.with(make));
-        match charge {
-            None => task.map(|it| move || spawned::start(it)).post(),
-            Some(_) => task.map(|it| move || (drop(charge), spawned::start(it)).1).post(),
-        }?;
-        Ok(handle)
+        let task = self.map(|make| promise.with(make)).map(|it| move || spawned::start(it));
+        task.post_counting(Promise::<Fut::Output>::BYTES).map(|()| handle)
     }
 }

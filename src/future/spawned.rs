@@ -20,14 +20,14 @@ use crate::task::{Flag, Header, Origin};
 use crate::{LocalRunner, TaskError, TaskRunner};
 
 /// A place for one future at a time, with its waker.
-struct Slot {
+struct FutureCell {
     future: Option<Pin<Box<dyn Future<Output = ()>>>>,
     poster: Arc<PollPoster>,
     waker: Waker,
 }
 
 thread_local! {
-    /// The slot of the future that finished last. Reusing it spares the next two allocations.
+    /// The cell of the future that finished last. Reusing it spares the next two allocations.
     static SPARE: Cell<Option<(Header, Key)>> = const { Cell::new(None) };
 }
 
@@ -40,27 +40,27 @@ pub(super) fn start<F: Future + 'static>(make: Promised<impl FnOnce() -> F, F::O
     let origin = header.origin;
     let future = Box::pin(Spawned { future: Some(future), promise, origin, has_waited: false });
     let spare = SPARE.get().filter(|(options, _)| *options == header).inspect(|_| SPARE.set(None));
-    let slot = spare.and_then(|(_, key)| local.locals().get(key));
-    slot.unwrap_or_else(|| new_slot(&local, header)).call_or_skip(|slot: &mut Slot| {
-        slot.future = Some(future);
-        slot.poll();
+    let cell = spare.and_then(|(_, key)| local.locals().get(key));
+    cell.unwrap_or_else(|| new_cell(&local, header)).call_or_skip(|cell: &mut FutureCell| {
+        cell.future = Some(future);
+        cell.poll();
     });
 }
 
-fn new_slot(local: &LocalRunner, header: Header) -> NonReentrant<Slot> {
-    // Futures are tasks, and a value's destructor may join a thread that waits for one of them.
-    local.locals().drop_first::<NonReentrant<Slot>>();
-    let mut slot = None;
+fn new_cell(local: &LocalRunner, header: Header) -> NonReentrant<FutureCell> {
+    // Futures go first, since another local's destructor may join a thread that awaits one.
+    local.locals().drop_first::<NonReentrant<FutureCell>>();
+    let mut cell = None;
     local.locals().insert_with(header.origin, |key| {
         let is_posted = AtomicBool::new(false);
         let poster = Arc::new(PollPoster { runner: local.task_runner(), header, key, is_posted });
-        let new = Slot { future: None, waker: Arc::clone(&poster).into(), poster };
-        slot.insert(NonReentrant::new(header.origin, new)).clone()
+        let new = FutureCell { future: None, waker: Arc::clone(&poster).into(), poster };
+        cell.insert(NonReentrant::new(header.origin, new)).clone()
     });
-    slot.expect("it was just made")
+    cell.expect("it was just made")
 }
 
-impl Slot {
+impl FutureCell {
     #[inline]
     fn poll(&mut self) {
         let Some(future) = &mut self.future else { return };
@@ -69,7 +69,7 @@ impl Slot {
         }
         self.future = None;
         let PollPoster { header, key, ref is_posted, .. } = *self.poster;
-        // A waker that is still out there would poll the slot's next future for nothing.
+        // A waker that is still out there would poll the cell's next future for nothing.
         let is_reusable = Arc::strong_count(&self.poster) == 2 && !is_posted.load(Acquire);
         let unwanted =
             if is_reusable { SPARE.replace(Some((header, key))) } else { Some((header, key)) };
@@ -94,10 +94,10 @@ impl Wake for PollPoster {
     fn wake_by_ref(self: &Arc<Self>) {
         let key = self.key;
         let poll = move || {
-            let Some(slot) = NonReentrant::<Slot>::find(key) else { return };
-            slot.call_or_queue(|slot| {
-                slot.poster.is_posted.swap(false, AcqRel);
-                slot.poll();
+            let Some(cell) = NonReentrant::<FutureCell>::find(key) else { return };
+            cell.call_or_queue(|cell| {
+                cell.poster.is_posted.swap(false, AcqRel);
+                cell.poll();
             });
         };
         if !self.is_posted.swap(true, AcqRel) {

@@ -9,20 +9,20 @@ use crate::collections::IdMap;
 use crate::collections::mpsc::{self, Receiver, Sender, Sizing};
 use crate::diagnostics::Probe;
 use crate::queue::{CancelableQueue, Item, Items, Notifier};
-use crate::runtime::Contained;
+use crate::runtime::CatchOnDrop;
 use crate::sync::{Mutex, MutexGuard};
 use crate::task::{Header, Origin};
 use crate::time::Time;
 use crate::{PostError, TaskRunner};
 
 /// A message with options has no task until the loop collects it, so it carries its own probe.
-pub(super) type Probed<M> = (Contained<M>, Option<Box<Probe>>);
+pub(super) type Probed<M> = (CatchOnDrop<M>, Option<Box<Probe>>);
 
 pub(super) struct Mailbox<M> {
     /// Each plain message has a plain task, which knows the message's id.
     plain_sender: Sender<M>,
     plain: CachePadded<Mutex<Plain<M>>>,
-    pub(super) options: CancelableQueue<Probed<M>>,
+    pub(super) cancelable: CancelableQueue<Probed<M>>,
 }
 
 struct Plain<M> {
@@ -35,8 +35,9 @@ impl<M> Mailbox<M> {
     pub(super) fn new(runner: &TaskRunner, notifier: Notifier) -> Self {
         let (plain_sender, receiver) = mpsc::queue(Sizing::SMALL, runner.backlog());
         let plain = Plain { receiver, received: IdMap::new(runner.backlog(), 0) };
-        let options = CancelableQueue::new(Sizing::SMALL, runner.backlog()).with_notifier(notifier);
-        Self { plain_sender, plain: Mutex::new(plain).into(), options }
+        let cancelable =
+            CancelableQueue::new(Sizing::SMALL, runner.backlog()).with_notifier(notifier);
+        Self { plain_sender, plain: Mutex::new(plain).into(), cancelable }
     }
 
     /// Returns the message's id.
@@ -53,8 +54,8 @@ impl<M> Mailbox<M> {
         key: Option<u64>,
         message: M,
     ) -> Result<(), PostError> {
-        let value = (Contained::new(header.origin, message), runner.probe(header, deadline));
-        runner.submit_item(&self.options, Item { header, deadline, key, value }).map(drop)
+        let value = (CatchOnDrop::new(header.origin, message), runner.probe(header, deadline));
+        runner.submit_item(&self.cancelable, Item { header, deadline, key, value }).map(drop)
     }
 
     /// `None` if the message was removed.
@@ -84,25 +85,25 @@ impl<M> Mailbox<M> {
     }
 
     #[track_caller]
-    pub(super) fn with_options<R>(
+    pub(super) fn with_cancelable<R>(
         &self,
         runner: &TaskRunner,
         access: impl FnOnce(&mut Items<Probed<M>>) -> R,
     ) -> R {
         Predicate::forbid();
-        runner.with_items(&self.options, access)
+        runner.with_items(&self.cancelable, access)
     }
 
     pub(super) fn is_empty(&self, runner: &TaskRunner) -> bool {
         let plain = self.plain.lock();
         let has_no_plain = plain.receiver.is_drained() && plain.received.is_empty();
         drop(plain);
-        has_no_plain && self.with_options(runner, |items| items.is_empty())
+        has_no_plain && self.with_cancelable(runner, |items| items.is_empty())
     }
 
     #[track_caller]
     pub(super) fn remove_key(&self, runner: &TaskRunner, key: u64) -> Option<M> {
-        self.with_options(runner, |items| items.remove_key(key)).map(|(it, _)| it.into_inner())
+        self.with_cancelable(runner, |items| items.remove_key(key)).map(|(it, _)| it.into_inner())
     }
 
     #[track_caller]
@@ -113,7 +114,8 @@ impl<M> Mailbox<M> {
     ) -> bool {
         let mut matches = |message: &M| Predicate::call(&mut matches, message);
         let is_plain = self.all_plain().received.iter_from(0).any(|(_, message)| matches(message));
-        is_plain || self.with_options(runner, |items| items.values().any(|(_, it)| matches(&it.0)))
+        is_plain
+            || self.with_cancelable(runner, |items| items.values().any(|(_, it)| matches(&it.0)))
     }
 
     /// The messages are dropped once the locks are released, even if `matches` panics.
@@ -121,7 +123,7 @@ impl<M> Mailbox<M> {
     pub(super) fn remove(&self, runner: &TaskRunner, mut matches: impl FnMut(&M) -> bool) -> usize {
         let mut matches = |message: &M| Predicate::call(&mut matches, message);
         let plain = self.remove_plain(Location::caller(), &mut matches);
-        let with_options = self.with_options(runner, |items| {
+        let with_options = self.with_cancelable(runner, |items| {
             let ids = items.values().filter(|(_, it)| matches(&it.0)).map(|(id, _)| id);
             Vec::from_iter(Vec::from_iter(ids).into_iter().filter_map(|id| items.remove(id)))
         });
@@ -133,17 +135,17 @@ impl<M> Mailbox<M> {
         &self,
         origin: Origin,
         mut matches: impl FnMut(&M) -> bool,
-    ) -> Vec<Contained<M>> {
+    ) -> Vec<CatchOnDrop<M>> {
         let received = &mut self.all_plain().received;
         let ids = Vec::from_iter(received.iter_from(0).filter(|it| matches(it.1)).map(|it| it.0));
         let removed = ids.into_iter().filter_map(|id| received.remove(id));
-        removed.map(|message| Contained::new(origin, message)).collect()
+        removed.map(|message| CatchOnDrop::new(origin, message)).collect()
     }
 
     /// Drops the messages of a handler whose loop has closed.
     pub(super) fn clear(&self, runner: &TaskRunner, origin: Origin) {
         drop(self.remove_plain(origin, |_| true));
-        drop(self.with_options(runner, Items::take_all));
+        drop(self.with_cancelable(runner, Items::take_all));
     }
 }
 

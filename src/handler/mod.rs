@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use self::builder::MessageBuilder;
 use self::mailbox::Mailbox;
-use self::recipient::{Recipient, Turn, deliver};
+use self::recipient::{Delivery, Recipient, deliver};
 use crate::collections::Key;
 use crate::runner::When;
 use crate::task::{Flag, Header, Origin};
@@ -105,8 +105,8 @@ impl<M: Send> Handler<M> {
     pub fn send(&self, message: M) -> Result<(), PostError> {
         let Shared { mailbox, runner, recipient, .. } = &*self.shared;
         runner.submit_with(self.header(), || {
-            let (recipient, turn) = (*recipient, Turn::Plain(mailbox.push_plain(message)));
-            move || deliver::<M>(recipient, turn)
+            let (recipient, delivery) = (*recipient, Delivery::Plain(mailbox.push_plain(message)));
+            move || deliver::<M>(recipient, delivery)
         })
     }
 
@@ -138,7 +138,7 @@ impl<M: Send> Handler<M> {
     /// Whether a message with this [key](MessageBuilder::key) is pending.
     #[track_caller]
     pub fn contains_key(&self, key: u64) -> bool {
-        self.shared.mailbox.with_options(&self.shared.runner, |items| items.contains_key(key))
+        self.shared.mailbox.with_cancelable(&self.shared.runner, |items| items.contains_key(key))
     }
 
     /// Drops the pending messages that match, here and now, and returns their number.
@@ -171,7 +171,7 @@ impl<M: Send> Drop for Handler<M> {
     fn drop(&mut self) {
         if self.is_counted && self.shared.handles.fetch_sub(1, Ordering::Release) == 1 {
             let recipient = self.shared.recipient;
-            let check = move || deliver::<M>(recipient, Turn::NoMessage);
+            let check = move || deliver::<M>(recipient, Delivery::NoMessage);
             let header = Header::at(self.shared.origin).with(Flag::Essential);
             // A closed loop drops the callback by itself.
             let _ = self.shared.runner.submit(header, When::Now, check);

@@ -24,7 +24,7 @@ pub(super) struct Recipient<M: Send + 'static> {
 
 /// What one of a handler's tasks is for.
 #[derive(Clone, Copy)]
-pub(super) enum Turn {
+pub(super) enum Delivery {
     Plain(u64),
     WithOptions(ItemId),
     /// The last handle is gone, and the callback may be done.
@@ -55,15 +55,15 @@ impl<M: Send> Recipient<M> {
         first.expect("the recipient was made")
     }
 
-    /// Has the turn come again once the callback has returned.
+    /// Tries the delivery again once the callback has returned.
     #[cold]
-    fn wait_for_callback(&self, turn: Turn) {
+    fn wait_for_callback(&self, delivery: Delivery) {
         let Shared { mailbox, runner, recipient, .. } = &*self.handler.shared;
         let recipient = *recipient;
-        let task = self.callback.queue(move || deliver::<M>(recipient, turn));
+        let task = self.callback.queue(move || deliver::<M>(recipient, delivery));
         // Removing or replacing the message then cancels that task, so that none pile up.
-        if let Turn::WithOptions(id) = turn
-            && !mailbox.with_options(runner, |items| items.set_proxy(id, task))
+        if let Delivery::WithOptions(id) = delivery
+            && !mailbox.with_cancelable(runner, |items| items.set_proxy(id, task))
         {
             self.source.runner.cancel(task);
         }
@@ -72,26 +72,26 @@ impl<M: Send> Recipient<M> {
 
 /// Delivers a message, unless it was removed.
 #[inline]
-pub(super) fn deliver<M: Send + 'static>(recipient: Key, turn: Turn) {
+pub(super) fn deliver<M: Send + 'static>(recipient: Key, delivery: Delivery) {
     let found = LoopLocals::with_current(|all| all.get::<Rc<Recipient<M>>>(recipient));
     let Some(this) = found.as_deref() else { return };
     if this.callback.is_in_use() {
-        return this.wait_for_callback(turn);
+        return this.wait_for_callback(delivery);
     }
     let _release = ReleaseIfDone(this);
     let call =
         |message| _ = this.callback.call_or_skip(|callback| callback(message, &this.handler));
     let Shared { mailbox, runner, .. } = &*this.handler.shared;
-    match turn {
-        Turn::Plain(id) => mailbox.take_plain(id).map_or((), call),
-        Turn::WithOptions(id) => {
-            match mailbox.with_options(runner, |items| items.take_to_run(id)) {
+    match delivery {
+        Delivery::Plain(id) => mailbox.take_plain(id).map_or((), call),
+        Delivery::WithOptions(id) => {
+            match mailbox.with_cancelable(runner, |items| items.take_to_run(id)) {
                 Some((message, Some(probe))) => probe.run(|| call(message.into_inner())),
                 Some((message, None)) => call(message.into_inner()),
                 None => {}
             }
         }
-        Turn::NoMessage => {}
+        Delivery::NoMessage => {}
     }
 }
 
@@ -120,8 +120,8 @@ impl<M: Send> Source for Recipient<M> {
         }
         let Shared { mailbox, recipient, .. } = &*self.handler.shared;
         let recipient = *recipient;
-        let proxy = |id| move || deliver::<M>(recipient, Turn::WithOptions(id));
-        mailbox.options.collect(work, usize::MAX, proxy).is_complete
+        let proxy = |id| move || deliver::<M>(recipient, Delivery::WithOptions(id));
+        mailbox.cancelable.collect(work, usize::MAX, proxy).is_complete
     }
 }
 

@@ -106,14 +106,7 @@ impl<F: FnOnce() + Send + 'static> TaskBuilder<'_, TaskRunner, F> {
         self.runner.submit(self.header, self.when, self.task)
     }
 
-    /// Also counts `bytes`, which are allocated elsewhere, toward the backlog until the task starts.
-    #[inline]
-    pub(crate) fn post_counting(self, bytes: usize) -> Result<(), PostError> {
-        match self.runner.backlog().sample(bytes) {
-            None => self.post(),
-            Some(charge) => self.map(|task| move || (drop(charge), task()).1).post(),
-        }
-    }
+    super::post_counting!();
 
     /// Posts the task, and returns a handle that can take it back.
     ///
@@ -136,6 +129,8 @@ impl<F: FnOnce() + 'static> TaskBuilder<'_, LocalRunner, F> {
         self.runner.submit(self.header, self.when, self.task)
     }
 
+    super::post_counting!();
+
     /// Posts the task, and returns a handle that can take it back.
     ///
     /// # Errors
@@ -144,7 +139,7 @@ impl<F: FnOnce() + 'static> TaskBuilder<'_, LocalRunner, F> {
     pub fn post_cancelable(self) -> Result<LocalTaskHandle, PostError> {
         let deadline = self.when.deadline(self.runner.clock());
         let key =
-            self.runner.submit_in_slot(self.header.with(Flag::Cancelable), deadline, self.task)?;
+            self.runner.submit_to_table(self.header.with(Flag::Cancelable), deadline, self.task)?;
         Ok(LocalTaskHandle { runner: self.runner.clone(), key })
     }
 }

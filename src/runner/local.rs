@@ -143,13 +143,13 @@ impl LocalRunner {
         let core = &*self.core;
         match when.deadline(self.clock()) {
             None => with_probe!(core.incoming, header, None, |task| core.push(header, || task)),
-            deadline => self.submit_in_slot(header, deadline, task).map(drop),
+            deadline => self.submit_to_table(header, deadline, task).map(drop),
         }
     }
 
     /// Posts a task that is delayed, or cancelable, or both.
     #[inline]
-    pub(crate) fn submit_in_slot(
+    pub(crate) fn submit_to_table(
         &self,
         header: Header,
         deadline: Option<Time>,
@@ -157,7 +157,7 @@ impl LocalRunner {
     ) -> Result<Key, PostError> {
         let core = &*self.core;
         with_probe!(core.incoming, header, deadline, |task| core
-            .push_in_slot(header, deadline, task))
+            .push_to_table(header, deadline, task))
     }
 
     /// Drops the task once the queue is no longer borrowed.

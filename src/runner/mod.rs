@@ -55,6 +55,21 @@ macro_rules! post_shorthands {
 }
 use post_shorthands;
 
+/// For a `TaskBuilder` that has `post`.
+macro_rules! post_counting {
+    () => {
+        /// Also counts `bytes`, which are allocated elsewhere, toward the backlog until it starts.
+        #[inline]
+        pub(crate) fn post_counting(self, bytes: usize) -> Result<(), $crate::PostError> {
+            match self.runner.backlog().sample(bytes) {
+                None => self.post(),
+                charge => self.map(|task| $crate::backlog::charged(charge, task)).post(),
+            }
+        }
+    };
+}
+use post_counting;
+
 /// The options that tasks, futures, messages and timers share. The type has `fn map_header`.
 macro_rules! task_options {
     () => {

@@ -91,6 +91,15 @@ impl TaskRunner {
         Arc::as_ptr(&self.incoming).addr()
     }
 
+    /// Raises a barrier, and returns its place.
+    pub(crate) fn hold_from_here(&self) -> Place {
+        self.incoming.raise_barrier()
+    }
+
+    pub(crate) fn release_from(&self, barrier: Place) {
+        self.incoming.lift_barrier(barrier);
+    }
+
     /// Disconnects when the loop closes, for a thread that must not stay blocked then.
     pub(crate) fn closing(&self) -> &crossbeam_channel::Receiver<Infallible> {
         &self.incoming.closing
@@ -142,7 +151,7 @@ impl TaskRunner {
         };
         let incoming = &*self.incoming;
         match self.as_local() {
-            Some(local) => local.submit_in_slot(header, Some(deadline), task).map(drop),
+            Some(local) => local.submit_to_table(header, Some(deadline), task).map(drop),
             None => with_probe!(incoming, header, Some(deadline), |task| {
                 incoming.push_delayed(header, deadline, task)
             }),

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
-use super::{Contained, Core};
+use super::{CatchOnDrop, Core};
 use crate::collections::{Key, Table};
 use crate::task::Origin;
 
@@ -54,7 +54,7 @@ impl LoopLocals {
 
     /// About what a value takes.
     pub(crate) const fn bytes_of<T>() -> usize {
-        size_of::<(u64, Contained<T>)>()
+        size_of::<(u64, CatchOnDrop<T>)>()
     }
 
     /// If the loop has been destroyed, this drops `value` and gives a key that finds nothing.
@@ -72,21 +72,21 @@ impl LoopLocals {
     ) -> Key {
         let generation = GENERATION.replace(GENERATION.get() + 1);
         let insert = |table: &mut Table<_>| {
-            table.insert_with(generation, |key| Contained::new(origin, make(key)))
+            table.insert_with(generation, |key| CatchOnDrop::new(origin, make(key)))
         };
         if self.are_dropped.get() {
             return insert(&mut Table::default());
         }
         let mut tables = self.tables.borrow_mut();
         let table = tables.entry(TypeId::of::<T>());
-        let table = table.or_insert_with(|| Box::new(Table::<Contained<T>>::default()));
+        let table = table.or_insert_with(|| Box::new(Table::<CatchOnDrop<T>>::default()));
         insert(table.downcast_mut().expect("tables are found by their type"))
     }
 
     #[inline]
     fn with_table<T: 'static, R>(
         &self,
-        access: impl FnOnce(&mut Table<Contained<T>>) -> Option<R>,
+        access: impl FnOnce(&mut Table<CatchOnDrop<T>>) -> Option<R>,
     ) -> Option<R> {
         access(self.tables.borrow_mut().get_mut(&TypeId::of::<T>())?.downcast_mut()?)
     }
@@ -103,7 +103,7 @@ impl LoopLocals {
 
     #[inline]
     pub(crate) fn remove<T: 'static>(&self, key: Key) -> Option<T> {
-        self.with_table(|table| table.remove(key)).map(Contained::into_inner)
+        self.with_table(|table| table.remove(key)).map(CatchOnDrop::into_inner)
     }
 
     /// Has the loop drop the values of this type before the others, which go in no order.

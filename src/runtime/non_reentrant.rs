@@ -3,15 +3,15 @@
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
-use super::{Contained, Core, LoopLocals};
+use super::{CatchOnDrop, Core, LoopLocals};
 use crate::collections::Key;
 use crate::queue::Gate;
 use crate::task::Origin;
 
 /// Clones share the value. Its destructor cannot unwind.
-pub(crate) struct NonReentrant<T>(Rc<RefCell<Contained<T>>>);
+pub(crate) struct NonReentrant<T>(Rc<RefCell<CatchOnDrop<T>>>);
 
-impl<T> Gate for RefCell<Contained<T>> {
+impl<T> Gate for RefCell<CatchOnDrop<T>> {
     fn is_open(&self) -> bool {
         self.try_borrow_mut().is_ok()
     }
@@ -19,7 +19,7 @@ impl<T> Gate for RefCell<Contained<T>> {
 
 impl<T: 'static> NonReentrant<T> {
     pub(crate) fn new(origin: Origin, value: T) -> Self {
-        Self(Rc::new(RefCell::new(Contained::new(origin, value))))
+        Self(Rc::new(RefCell::new(CatchOnDrop::new(origin, value))))
     }
 
     /// Finds one among the locals of this thread's loop.
@@ -40,7 +40,7 @@ impl<T: 'static> NonReentrant<T> {
 
     /// Tells whether the value is in use, without keeping it alive.
     pub(crate) fn gate(&self) -> Weak<dyn Gate> {
-        Rc::<RefCell<Contained<T>>>::downgrade(&self.0)
+        Rc::<RefCell<CatchOnDrop<T>>>::downgrade(&self.0)
     }
 
     /// Calls `job`, unless the value is in use.

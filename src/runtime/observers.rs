@@ -6,7 +6,7 @@ use std::fmt;
 use std::panic::Location;
 use std::rc::{Rc, Weak};
 
-use super::{Contained, Core, catch};
+use super::{CatchOnDrop, Core, catch};
 use crate::task::Origin;
 
 /// Sees what a loop does. Register one with [`LocalRunner::observe`](crate::LocalRunner::observe).
@@ -82,9 +82,11 @@ impl fmt::Debug for Subscription {
     }
 }
 
+type Registered = (Origin, Rc<dyn Observer>);
+
 #[derive(Default)]
 pub(super) struct Observers {
-    by_id: RefCell<BTreeMap<u64, (Origin, Rc<dyn Observer>)>>,
+    by_id: RefCell<BTreeMap<u64, Registered>>,
     /// Idle handlers take their ids from here too.
     next_id: Cell<u64>,
     are_dropped: Cell<bool>,
@@ -127,7 +129,7 @@ impl Core {
         while let Some((id, (origin, observer))) = first_from(next_id) {
             next_id = id + 1;
             // It may unsubscribe, which makes this its last reference.
-            let observer = Contained::new(origin, observer);
+            let observer = CatchOnDrop::new(origin, observer);
             catch(origin, || event(&**observer));
         }
     }

@@ -29,7 +29,7 @@ fn report(origin: Origin, payload: Box<dyn Any + Send>) {
 pub(crate) struct Panics {
     first: RefCell<Option<TaskPanic>>,
     /// There is one, and the outermost level must hand it on.
-    pub(crate) is_due: Cell<bool>,
+    pub(crate) must_report: Cell<bool>,
     /// A `Thread` keeps its first panic for `stop`, and goes on.
     pub(super) are_kept_for_stop: Cell<bool>,
 }
@@ -39,7 +39,7 @@ impl Panics {
     pub(super) fn keep(&self, panic: TaskPanic) {
         ignore_panic(|| tracing::error!(origin = %panic.origin(), "{panic}"));
         watch_for_thread_exit();
-        self.is_due.set(!self.are_kept_for_stop.get());
+        self.must_report.set(!self.are_kept_for_stop.get());
         if self.first.borrow().is_none() {
             self.first.replace(Some(panic));
         } else {
@@ -48,7 +48,7 @@ impl Panics {
     }
 
     pub(crate) fn take(&self) -> Option<TaskPanic> {
-        self.is_due.set(false);
+        self.must_report.set(false);
         self.first.take()
     }
 }
@@ -77,14 +77,14 @@ fn is_thread_exiting() -> bool {
 
 /// A user's value whose destructor cannot unwind, so that it may be dropped at any time: in a
 /// collection, or during another panic.
-pub(crate) struct Contained<T> {
+pub(crate) struct CatchOnDrop<T> {
     origin: Origin,
     value: Option<T>,
 }
 
 const PRESENT: &str = "only `into_inner` takes the value";
 
-impl<T> Contained<T> {
+impl<T> CatchOnDrop<T> {
     #[inline]
     pub(crate) fn new(origin: Origin, value: T) -> Self {
         Self { origin, value: Some(value) }
@@ -96,7 +96,7 @@ impl<T> Contained<T> {
     }
 }
 
-impl<T> Deref for Contained<T> {
+impl<T> Deref for CatchOnDrop<T> {
     type Target = T;
 
     #[inline]
@@ -105,14 +105,14 @@ impl<T> Deref for Contained<T> {
     }
 }
 
-impl<T> DerefMut for Contained<T> {
+impl<T> DerefMut for CatchOnDrop<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         self.value.as_mut().expect(PRESENT)
     }
 }
 
-impl<T> Drop for Contained<T> {
+impl<T> Drop for CatchOnDrop<T> {
     #[inline]
     fn drop(&mut self) {
         if let Some(value) = self.value.take() {

@@ -27,7 +27,8 @@ pub(super) struct Quit {
     pub(super) when_idle: AtomicBool,
 }
 
-/// Runs until a quit after which `is_done` agrees, or until a panic is due. That stays in the loop.
+/// Runs until a quit after which `is_done` agrees, or until a panic must be reported. The panic
+/// stays in `core.panics`.
 pub(super) fn run(
     core: &Core,
     quit: &Quit,
@@ -132,14 +133,18 @@ impl<'a> Run<'a> {
     }
 
     /// `None` if this run serves only native events.
-    fn level(&self, exact: bool) -> Option<RunLevel<'a>> {
-        self.runs_tasks.then_some(RunLevel { nested: self.nested, limit: &self.quit.limit, exact })
+    fn level(&self, thorough: bool) -> Option<RunLevel<'a>> {
+        self.runs_tasks.then_some(RunLevel {
+            nested: self.nested,
+            limit: &self.quit.limit,
+            thorough,
+        })
     }
 
-    fn slice(&mut self, exact: bool) -> SliceEnd {
+    fn slice(&mut self, thorough: bool) -> SliceEnd {
         if self.must_report_panic() {
             SliceEnd::Interrupted
-        } else if let Some(level) = self.level(exact) {
+        } else if let Some(level) = self.level(thorough) {
             self.core.run_slice(level, SLICE, &mut self.now)
         } else {
             self.core.work.borrow_mut().collect_news();
@@ -152,7 +157,7 @@ impl<'a> Run<'a> {
     }
 
     fn must_report_panic(&self) -> bool {
-        !self.nested && self.core.panics.is_due.get()
+        !self.nested && self.core.panics.must_report.get()
     }
 
     fn is_idle(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Core;
 use super::mock::MockLoop;
 use crate::pump::NextWork;
-use crate::queue::{Pick, RunLevel};
+use crate::queue::RunLevel;
 use crate::sync::real_now;
 
 /// A poster that was pre-empted half-way nearly always wakes the loop as it finishes. Since it may
@@ -29,8 +29,10 @@ impl Core {
     ) -> NextWork {
         let incoming = &self.incoming;
         // Both steps may collect, which clears the news. So the reasons not to sleep come after.
-        self.work.borrow_mut().exact_deadline();
-        if level.is_some_and(|level| self.has_work_in_line(level)) || must_end() {
+        self.work.borrow_mut().refresh_next_deadline();
+        if level.is_some_and(|level| self.has_task_in_line(level) || self.has_idle_work(level))
+            || must_end()
+        {
             return NextWork::Now;
         }
         if let Some((_, member)) = &self.mock {
@@ -59,19 +61,14 @@ impl Core {
     }
 
     /// Whether another thread has handed anything over, which is then in line. See [`RunLevel`] for
-    /// `exact`.
+    /// `thorough`.
     #[inline(always)]
-    pub(super) fn take_remote_work(&self, exact: bool) -> bool {
+    pub(super) fn take_remote_work(&self, thorough: bool) -> bool {
         let mut work = self.work.borrow_mut();
         let has_news = work.has_news();
         if has_news {
             work.collect_some();
         }
-        has_news || work.has_remote_task(exact)
-    }
-
-    fn has_work_in_line(&self, level: RunLevel<'_>) -> bool {
-        let pick = self.work.borrow_mut().pick(RunLevel { exact: true, ..level });
-        !matches!(pick, Pick::Nothing) || self.has_idle_work(level)
+        has_news || work.has_remote_task(thorough)
     }
 }

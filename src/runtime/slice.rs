@@ -55,17 +55,18 @@ impl Core {
                 Some(true) => self.run_idle_handler(),
             }
             *now = RecentTime::now();
-            if now.instant - start >= budget || self.panics.is_due.get() && !level.nested {
+            if now.instant - start >= budget || self.panics.must_report.get() && !level.nested {
                 return SliceEnd::Interrupted;
             }
         }
     }
 
-    /// Runs tasks until `now` is stale or a panic is due. Returns true if there were no more first.
+    /// Runs tasks until `now` is stale or a panic must be reported. Returns true if it ran out of
+    /// tasks before that.
     #[inline(always)]
     fn run_tasks(&self, level: RunLevel<'_>, only_one: bool, now: &RecentTime) -> bool {
         // The time is checked after the first task and then after every other one, so at most two
-        // overrun a budget.
+        // overrun a budget. An even count therefore means that the last task is still unchecked.
         let mut count = 0_u32;
         loop {
             let mut work = self.work.borrow_mut();
@@ -75,7 +76,7 @@ impl Core {
                 Pick::Nothing => return count == 0 || count % 2 == 1 || !now.is_stale(),
             }
             count += 1;
-            if only_one || self.panics.is_due.get() || count % 2 == 1 && now.is_stale() {
+            if only_one || self.panics.must_report.get() || count % 2 == 1 && now.is_stale() {
                 return false;
             }
         }
@@ -133,16 +134,19 @@ impl Core {
 
     /// Whether a task could run now at this level, if the loop looked at the clock.
     pub(super) fn has_ready_task(&self, level: RunLevel<'_>) -> bool {
-        let mut work = self.work.borrow_mut();
-        work.release_due(real_now());
-        !matches!(work.pick(RunLevel { exact: true, ..level }), Pick::Nothing)
+        self.work.borrow_mut().release_due(real_now());
+        self.has_task_in_line(level)
+    }
+
+    pub(super) fn has_task_in_line(&self, level: RunLevel<'_>) -> bool {
+        !matches!(self.work.borrow_mut().pick(RunLevel { thorough: true, ..level }), Pick::Nothing)
     }
 
     /// Whether a run until idle from here would run no task.
     #[cfg(feature = "testing")]
     pub(crate) fn is_idle(&self) -> bool {
         let limit = &AtomicU64::new(NO_LIMIT);
-        !self.has_ready_task(RunLevel { nested: self.is_nested(), limit, exact: true })
+        !self.has_ready_task(RunLevel { nested: self.is_nested(), limit, thorough: true })
     }
 }
 
@@ -154,12 +158,12 @@ impl Drive for Core {
         }
         watch_for_thread_exit();
         let level =
-            RunLevel { nested: self.is_nested(), limit: &AtomicU64::new(NO_LIMIT), exact: true };
+            RunLevel { nested: self.is_nested(), limit: &AtomicU64::new(NO_LIMIT), thorough: true };
         let mock_round = self.mock_round();
         self.incoming.wake_state.mark_awake();
         if !level.nested {
             // The host has had its chance to take an earlier panic.
-            self.panics.is_due.set(false);
+            self.panics.must_report.set(false);
         }
         self.run_slice(level, budget, &mut RecentTime::now());
         self.owes_wake.set(false);

@@ -107,7 +107,7 @@ impl Spin<'_> {
             self.spinner.has_core.set(away < YIELD && has_many_cores());
             // A busy thread kept the core for its whole turn. A sleeper would have been woken.
             self.spent += if away > SHORT_WAIT { FULL_SPIN } else { away.min(YIELD) };
-        } else if (0..32).any(|_| (spin_loop(), has_work()).1) {
+        } else if (0..32).inspect(|_| spin_loop()).any(|_| has_work()) {
             return true;
         } else {
             self.spent += lap();

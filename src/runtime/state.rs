@@ -140,14 +140,14 @@ impl Core {
 
     /// Posts a task that is delayed, or cancelable, or both, from this thread.
     #[inline]
-    pub(crate) fn push_in_slot(
+    pub(crate) fn push_to_table(
         &self,
         header: Header,
         deadline: Option<Time>,
         task: impl FnOnce() + 'static,
     ) -> Result<Key, PostError> {
         self.incoming.admit(header)?;
-        let (key, is_earliest) = self.work.borrow_mut().push_in_slot(header, deadline, task);
+        let (key, is_earliest) = self.work.borrow_mut().push_to_table(header, deadline, task);
         if is_earliest {
             self.incoming.wake_state.wake();
         }
@@ -157,7 +157,7 @@ impl Core {
     /// Runs or drops the ready and the held tasks of a closed loop.
     pub(crate) fn drain(&self) {
         let _nesting = self.enter_callback();
-        let level = RunLevel { nested: false, limit: &AtomicU64::new(NO_LIMIT), exact: true };
+        let level = RunLevel { nested: false, limit: &AtomicU64::new(NO_LIMIT), thorough: true };
         loop {
             let is_complete = self.work.borrow_mut().collect_for_shutdown();
             while self.drain_one(level) {}

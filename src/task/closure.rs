@@ -7,7 +7,7 @@ use std::mem::{ManuallyDrop, MaybeUninit};
 use std::sync::Arc;
 
 use super::arena::{Arena, ArenaBox};
-use crate::backlog::Backlog;
+use crate::backlog::{Backlog, charged};
 
 /// Marks storage that holds only `Send` closures, and so may cross threads.
 pub(crate) enum Sendable {}
@@ -65,10 +65,7 @@ impl<Kind> Closure<Kind> {
             return Self::inline(closure);
         }
         let (closure, charge) = (Box::new(closure), backlog.sample(size_of::<F>()));
-        Self::inline(move || {
-            drop(charge);
-            closure();
-        })
+        Self::inline(charged(charge, closure))
     }
 
     #[inline]

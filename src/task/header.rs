@@ -32,7 +32,7 @@ pub(crate) enum Flag {
     Essential = 1 << 4,
     /// Runs before the other tasks of its priority, and before any barrier.
     Front = 1 << 5,
-    /// Stays in its slot until it runs, so that a handle can take it back.
+    /// Stays in the task table until it runs, so that a handle can take it back.
     Cancelable = 1 << 6,
     /// Stands for an item of a `CancelableQueue`, which counts both toward the backlog.
     Proxy = 1 << 7,

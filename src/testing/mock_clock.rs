@@ -116,7 +116,9 @@ impl MockClock {
         // A host owns the thread, so the clock stands in for it.
         let is_nested = core.is_nested();
         let serve = || {
-            while core.do_work(SLICE) == NextWork::Now && (is_nested || !core.panics.is_due.get()) {
+            while core.do_work(SLICE) == NextWork::Now
+                && (is_nested || !core.panics.must_report.get())
+            {
                 self.check_for_hang(start);
             }
         };
@@ -149,7 +151,7 @@ impl MockClock {
             if now >= target {
                 return;
             }
-            let here = self.here().map(|here| here.core.work.borrow_mut().exact_deadline());
+            let here = self.here().map(|here| here.core.work.borrow_mut().refresh_next_deadline());
             let others = self.others().into_iter().map(|other| other.incoming.next_collection());
             // A deadline that is not ahead belongs to a level that runs no tasks.
             self.move_to(

@@ -20,7 +20,7 @@ use super::{IncomingQueue, News};
 use crate::PostError;
 use crate::backlog::{Backlog, Meter};
 use crate::collections::mpsc::{self, Receiver, Sender, Sizing};
-use crate::collections::{IdMap, Key};
+use crate::collections::{IdMap, Key as TableKey};
 use crate::queue::{Notifier, WorkQueue};
 use crate::sync::{Mutex, MutexGuard, fence};
 use crate::task::{Flag, Header, Place};
@@ -41,7 +41,7 @@ pub(crate) struct Item<T> {
 struct Entry<T> {
     item: Item<Option<T>>,
     /// `None` until the loop has collected the item.
-    proxy: Option<Key>,
+    proxy: Option<TableKey>,
 }
 
 pub(crate) struct Collected {
@@ -64,7 +64,7 @@ pub(crate) struct Items<T> {
     /// All entries before this one have a proxy.
     first_uncollected: ItemId,
     /// The proxies of items that were taken back, for the loop to cancel.
-    stale_proxies: Vec<Key>,
+    stale_proxies: Vec<TableKey>,
     keys: Keys,
     meter_of_keys: Meter,
     /// Values that were replaced. They wait here for someone who can drop them with no lock held.
@@ -245,7 +245,7 @@ impl<T> Items<T> {
 
     /// Notes that the item's proxy had to wait, and is now another task. Returns false if the item
     /// is gone.
-    pub(crate) fn set_proxy(&mut self, id: ItemId, proxy: Key) -> bool {
+    pub(crate) fn set_proxy(&mut self, id: ItemId, proxy: TableKey) -> bool {
         self.entries.get_mut(id).map(|entry| entry.proxy = Some(proxy)).is_some()
     }
 

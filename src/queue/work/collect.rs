@@ -13,10 +13,10 @@ use crate::sync::fence;
 use crate::task::{Flag, Local, Place, Task};
 use crate::time::Time;
 
-/// A wake-up costs as much CPU as a hundred timers. So if at least `BATCH` deadlines follow a
-/// wake-up within `BATCH_WINDOW`, the loop wakes once for them all, at the end of that time.
-const BATCH: usize = 32;
-const BATCH_WINDOW: Duration = Duration::from_millis(1);
+/// A wake-up costs as much CPU as a hundred timers. So if at least `COALESCE_COUNT` deadlines follow a
+/// wake-up within `COALESCE_WINDOW`, the loop wakes once for them all, at the end of that time.
+const COALESCE_COUNT: usize = 32;
+const COALESCE_WINDOW: Duration = Duration::from_millis(1);
 
 impl WorkQueue {
     /// Puts all that has been handed over in line. With `now`, so are the tasks that are due then.
@@ -47,7 +47,7 @@ impl WorkQueue {
             self.shutdown = control.shutdown;
         }
         self.collect_notified_sources();
-        // What is left must be of no concern until its place comes.
+        // Stop early only if nothing that is left could outrank a task that is already in line.
         let may_stop =
             !(has_deadline || news.includes(News::ANY_BUT_ARRIVAL)) && self.arrivals.is_empty();
         let stopped_at = self.collect_posts(if may_stop { most } else { usize::MAX }).stopped_at;
@@ -63,7 +63,7 @@ impl WorkQueue {
             self.pass_cuts_before(entry.header.place());
             let queue = self.queue_of(entry.header);
             match entry.header.is(Flag::Front) {
-                true => queue.blocked.push(entry, 0, None),
+                true => queue.aside.push(entry, 0, None),
                 false => queue.collected.push(entry),
             }
         }
@@ -84,7 +84,7 @@ impl WorkQueue {
     fn collect_posts(&mut self, most: usize) -> Collected {
         for (_, (deadline, Task { header, closure })) in self.delayed_posts.drain() {
             self.next_deadline = self.next_deadline.min(deadline);
-            self.slots.insert(header, Some(deadline), || closure.into_local());
+            self.table.insert(header, Some(deadline), || closure.into_local());
         }
         let incoming = Arc::clone(&self.incoming);
         incoming.cancelable.collect(self, most, |id| move || run_cancelable(id))
@@ -101,12 +101,12 @@ impl WorkQueue {
     /// Puts the delayed tasks that were due at a cut just before it, however late the loop looks.
     fn release_before(&mut self, cut: Cut) {
         while self.next_deadline <= cut.time {
-            let first = self.slots.first_deadline();
+            let first = self.table.first_deadline();
             self.next_deadline = first.map_or(Time::NEVER, |first| first.time);
-            // A slot's generation is the place at which its task was posted.
+            // A key's generation is the place at which its task was posted.
             let due = first.filter(|it| it.time <= cut.time && it.key.generation < cut.place);
             let Some(first) = due else { return };
-            let Entry { header, body } = self.slots.release(first);
+            let Entry { header, body } = self.table.release(first);
             let header = header.with_place(cut.place - 1);
             self.queue_of(header).collected.push(Entry { header, body });
             self.last_release = cut.time;
@@ -139,23 +139,26 @@ impl WorkQueue {
         self.next_deadline.min(self.incoming.next_collection())
     }
 
-    /// The earliest deadline of a task that is not cancelled.
-    pub(crate) fn exact_deadline(&mut self) -> Time {
+    /// Finds the earliest deadline of a task that is not cancelled.
+    pub(crate) fn refresh_next_deadline(&mut self) -> Time {
         if self.deadline_bound() != Time::NEVER {
             self.collect(None);
-            self.next_deadline = self.slots.first_deadline().map_or(Time::NEVER, |it| it.time);
+            self.next_deadline = self.table.first_deadline().map_or(Time::NEVER, |it| it.time);
         }
         self.next_deadline
     }
 
     /// Decides when a loop that sleeps now will look at its delayed tasks, and tells the posters.
     pub(crate) fn plan_wake_up(&mut self) {
-        let (first, window_end) = (self.next_deadline, self.last_release.after(BATCH_WINDOW));
-        let is_batched = self.precise_timers == 0
+        let (first, window_end) = (self.next_deadline, self.last_release.after(COALESCE_WINDOW));
+        let is_coalesced = self.precise_timers == 0
             && !self.incoming.clock.is_mock()
             && first < window_end
-            && self.slots.nth_deadline_before(BATCH, window_end).is_some_and(|last| last > first);
-        let time = if is_batched { window_end } else { first };
+            && self
+                .table
+                .nth_deadline_before(COALESCE_COUNT, window_end)
+                .is_some_and(|last| last > first);
+        let time = if is_coalesced { window_end } else { first };
         if time != Time::NEVER {
             self.incoming.collect_by.fetch_min(time.0, SeqCst);
         }
@@ -166,7 +169,7 @@ impl WorkQueue {
     pub(crate) fn collect_for_shutdown(&mut self) -> bool {
         self.collect_news();
         self.draining = true;
-        self.ready.iter_mut().for_each(|queue| queue.blocked.open_gates());
+        self.ready.iter_mut().for_each(|queue| queue.aside.open_gates());
         let is_complete = self.collect_posts(usize::MAX).is_complete
             & self.delayed_posts.is_drained()
             & self.collect_all_sources();
@@ -174,9 +177,9 @@ impl WorkQueue {
         is_complete
     }
 
-    /// Removes the tasks that a closed queue still has in its slots.
+    /// Removes the tasks that a closed queue still has in its table.
     pub(crate) fn take_delayed(&mut self) -> impl Iterator<Item = Task<Local>> + use<> {
         self.next_deadline = Time::NEVER;
-        self.slots.take_all()
+        self.table.take_all()
     }
 }

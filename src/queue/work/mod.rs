@@ -1,24 +1,24 @@
 //! The half of a loop that only its own thread touches, and how that thread posts to it.
 
-mod blocked;
+mod aside;
 mod collect;
 mod deadlines;
-mod delayed;
 mod pick;
 mod ready;
 mod sources;
+mod task_table;
 
 use std::collections::VecDeque;
 use std::rc::Weak;
 use std::sync::Arc;
 
-pub(crate) use self::blocked::Gate;
-use self::delayed::Slots;
+pub(crate) use self::aside::Gate;
 pub(crate) use self::pick::{Pick, RunLevel, Running};
 pub(crate) use self::ready::Next;
 use self::ready::{Body, Entry, ReadyQueue};
 use self::sources::Sources;
 pub(crate) use self::sources::{Notifier, Source};
+use self::task_table::TaskTable;
 use super::incoming::{Cut, IncomingQueue, Receivers, Shutdown};
 use crate::collections::Key;
 use crate::collections::mpsc::Receiver;
@@ -33,7 +33,7 @@ pub(crate) struct WorkQueue {
     /// One for each priority, the highest first.
     ready: [ReadyQueue; 3],
     /// Delayed and cancelable tasks.
-    slots: Slots,
+    table: TaskTable,
     delayed_posts: Receiver<(Time, Task<Sendable>)>,
     sources: Sources,
 
@@ -43,7 +43,7 @@ pub(crate) struct WorkQueue {
     arrivals: Vec<Entry>,
     cuts: VecDeque<Cut>,
 
-    /// No task in `slots` is due before this. Cancelling leaves it too early, which is safe.
+    /// No task in `table` is due before this. Cancelling leaves it too early, which is safe.
     next_deadline: Time,
     /// When delayed tasks last fell due.
     last_release: Time,
@@ -59,14 +59,14 @@ pub(crate) struct WorkQueue {
 }
 
 impl WorkQueue {
-    /// About what a proxy takes: a slot, and an entry among the deadlines or the ready tasks.
-    pub(crate) const PROXY_BYTES: usize = delayed::SLOT_BYTES;
+    /// About what a proxy takes: an entry in the table, and one among the deadlines or the ready tasks.
+    pub(crate) const PROXY_BYTES: usize = task_table::ENTRY_BYTES;
 
     pub(crate) fn new(incoming: &Arc<IncomingQueue>, receivers: Receivers) -> Self {
         Self {
             incoming: Arc::clone(incoming),
             ready: receivers.immediate.map(|remote| ReadyQueue::new(remote, &incoming.backlog)),
-            slots: Slots::new(&incoming.backlog),
+            table: TaskTable::new(&incoming.backlog),
             delayed_posts: receivers.delayed,
             sources: Sources::default(),
             collected_to: 0,
@@ -103,7 +103,7 @@ impl WorkQueue {
     #[inline]
     pub(crate) fn push(&mut self, header: Header, task: impl FnOnce() + 'static) {
         let queue = &mut self.ready[header.priority() as usize];
-        // Among tasks of equal place the local ones run first, so a remote post needs a new place.
+        // On a tie the local task runs first. So after a remote post, this one needs a later place.
         let place = match queue.has_new_remote_posts() {
             true => self.incoming.unique_place(),
             false => self.incoming.current_place(),
@@ -118,7 +118,7 @@ impl WorkQueue {
     /// Queues a task that is delayed, or cancelable, or both. Also returns whether a sleeping
     /// loop has to hear of it.
     #[inline]
-    pub(crate) fn push_in_slot(
+    pub(crate) fn push_to_table(
         &mut self,
         header: Header,
         deadline: Option<Time>,
@@ -126,7 +126,7 @@ impl WorkQueue {
     ) -> (Key, bool) {
         let header = header.with_place(self.incoming.unique_place());
         let is_earliest = deadline.is_none_or(|time| time < self.next_deadline);
-        let key = self.add_slot(header, deadline, task);
+        let key = self.add_to_table(header, deadline, task);
         if deadline.is_none() {
             self.queue_of(header).local.push(Entry { header, body: Body::Ticket(key) });
         }
@@ -151,7 +151,7 @@ impl WorkQueue {
         deadline: Option<Time>,
         task: impl FnOnce() + 'static,
     ) -> Key {
-        let key = self.add_slot(header, deadline, task);
+        let key = self.add_to_table(header, deadline, task);
         if deadline.is_none() {
             self.arrivals.push(Entry { header, body: Body::Ticket(key) });
         }
@@ -159,14 +159,14 @@ impl WorkQueue {
     }
 
     #[inline]
-    fn add_slot(
+    fn add_to_table(
         &mut self,
         header: Header,
         deadline: Option<Time>,
         task: impl FnOnce() + 'static,
     ) -> Key {
         self.next_deadline = self.next_deadline.min(deadline.unwrap_or(Time::NEVER));
-        self.slots.insert(header, deadline, || Closure::new(task, &self.incoming.backlog))
+        self.table.insert(header, deadline, || Closure::new(task, &self.incoming.backlog))
     }
 
     /// Gives `task` the place of `running`, which found `gate` closed, to run once that is open.
@@ -177,23 +177,23 @@ impl WorkQueue {
         task: impl FnOnce() + 'static,
     ) -> Key {
         let header = Header::at(running.header.origin).with_place(self.incoming.unique_place());
-        let key = self.add_slot(header, None, task);
+        let key = self.add_to_table(header, None, task);
         let entry = Entry { header: running.header, body: Body::Ticket(key) };
-        self.queue_of(running.header).blocked.push(entry, running.rank, Some(gate));
+        self.queue_of(running.header).aside.push(entry, running.rank, Some(gate));
         key
     }
 
     /// Takes a task back. The caller drops it once the queue is no longer borrowed.
     #[inline(always)]
     pub(crate) fn cancel(&mut self, key: Key) -> Option<Closure<Local>> {
-        if self.slots.claim_ticket_sweep() {
-            self.ready.iter_mut().for_each(|queue| queue.retain(|it| it.is_live(&self.slots)));
+        if self.table.claim_ticket_sweep() {
+            self.ready.iter_mut().for_each(|queue| queue.retain(|it| it.is_live(&self.table)));
         }
-        self.slots.cancel(key)
+        self.table.cancel(key)
     }
 
     pub(crate) fn is_pending(&self, key: Key) -> bool {
-        self.slots.contains(key)
+        self.table.contains(key)
     }
 
     /// Gives back the memory of a burst.

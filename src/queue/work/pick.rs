@@ -22,14 +22,14 @@ pub(crate) struct RunLevel<'a> {
     pub(crate) limit: &'a AtomicU64,
     /// False for a caller that will ask again before it sleeps or ends. It may then be told that
     /// there is no task when one waits behind an unfinished post, or has yet to be collected.
-    pub(crate) exact: bool,
+    pub(crate) thorough: bool,
 }
 
 /// What the loop remembers of the task that it runs, in case that has to wait for a callback.
 #[derive(Clone, Copy)]
 pub(crate) struct Running {
     pub(crate) header: Header,
-    /// Its rank among the blocked tasks, or zero if it has never been one of them.
+    /// Its rank among the tasks set aside, or zero if it has never been one of them.
     pub(super) rank: u64,
 }
 
@@ -42,7 +42,7 @@ impl Running {
 #[derive(Clone, Copy)]
 pub(crate) enum Pick {
     Task(Next),
-    /// Blocked tasks were moved aside, and there are more to look at.
+    /// Tasks that may not run were set aside, and there are more to look at.
     AskAgain,
     Nothing,
 }
@@ -53,24 +53,21 @@ impl WorkQueue {
     pub(crate) fn pick(&mut self, level: RunLevel<'_>) -> Pick {
         // Nearly always it is the first task of normal priority, or there is none. `search` says
         // why the checks come in this order.
-        let first = self.ready[Priority::Normal as usize].first_in_line(level.exact);
+        let first = self.ready[Priority::Normal as usize].first_in_line(level.thorough);
         let rules = self.rules(level);
         let [high, normal, idle] = &mut self.ready;
-        if normal.blocked.is_empty() && high.is_empty() {
-            let wake_state = &self.incoming.wake_state;
+        if normal.aside.is_empty() && high.is_empty() {
+            let is_quiet = |may_ignore_arrivals| {
+                let news = if may_ignore_arrivals { News::ANY_BUT_ARRIVAL } else { News::ANY };
+                !self.incoming.wake_state.has(news)
+            };
             match first {
-                Some((header, queue)) if rules.allow(header) => {
-                    let is_old = header.place() < self.collected_to;
-                    if !wake_state.has(if is_old { News::ANY_BUT_ARRIVAL } else { News::ANY }) {
-                        return Pick::Task(Next { priority: Priority::Normal, queue });
-                    }
+                Some((header, queue))
+                    if rules.allow(header) && is_quiet(header.place() < self.collected_to) =>
+                {
+                    return Pick::Task(Next { priority: Priority::Normal, queue });
                 }
-                None if idle.is_empty() => {
-                    if !wake_state.has(if level.exact { News::ANY } else { News::ANY_BUT_ARRIVAL })
-                    {
-                        return Pick::Nothing;
-                    }
-                }
+                None if idle.is_empty() && is_quiet(!level.thorough) => return Pick::Nothing,
                 _ => {}
             }
         }
@@ -83,22 +80,27 @@ impl WorkQueue {
         for _ in 0..STEPS_AT_A_TIME {
             // The lowest priority is read first and the news last. So whatever was posted before
             // the task that is found, and outranks it, is seen too.
-            let rules = self.rules(RunLevel { nested, limit, exact: true });
+            let rules = self.rules(RunLevel { nested, limit, thorough: true });
             let [high, normal, idle] = &mut self.ready;
             let (idle, normal, high) = (idle.first(rules), normal.first(rules), high.first(rules));
             let first = high.or(normal).or(idle);
             let is_idle = high.or(normal).is_none();
 
-            let is_old = first.is_some_and(|(header, _)| header.place() < self.collected_to);
-            let news = if is_old && !is_idle { News::ANY_BUT_ARRIVAL } else { News::ANY };
-            // One collection settles what came before it, however much news follows.
-            let is_settled = has_collected && (is_old || first.is_none());
+            let precedes_collection =
+                first.is_some_and(|(header, _)| header.place() < self.collected_to);
+            let news =
+                if precedes_collection && !is_idle { News::ANY_BUT_ARRIVAL } else { News::ANY };
+            // After one full collection, newer news cannot concern an earlier task. It is ignored,
+            // or constant posting would keep that task from ever running.
+            let is_settled = has_collected && (precedes_collection || first.is_none());
             if !is_settled && self.incoming.wake_state.has(news) {
-                // An idle task must see every task that could outrank it.
-                has_collected = match is_idle && first.is_some() {
-                    true => (self.collect(None), true).1,
-                    false => self.collect_some(),
-                };
+                if is_idle && first.is_some() {
+                    // An idle task must see every task that could outrank it.
+                    self.collect(None);
+                    has_collected = true;
+                } else {
+                    has_collected = self.collect_some();
+                }
                 continue;
             }
             let Some((header, queue)) = first else { return Pick::Nothing };
@@ -137,15 +139,19 @@ impl WorkQueue {
                 &mut task.closure
             }));
         }
-        if next.queue == Queue::Blocked {
+        if next.queue == Queue::Aside {
             let task = work.remove(next);
             drop(work);
-            return task.into_iter().for_each(|(it, closure)| (running.set(it), closure.run()).1);
+            if let Some((task, closure)) = task {
+                running.set(task);
+                closure.run();
+            }
+            return;
         }
         Closure::run_in_place(RefMut::map(
             work,
             #[inline(always)]
-            |Self { ready, slots, .. }| {
+            |Self { ready, table, .. }| {
                 let queue = &mut ready[priority];
                 let fifo = if next.queue == Queue::Local {
                     &mut queue.local
@@ -154,7 +160,7 @@ impl WorkQueue {
                 };
                 let Entry { header, body } = fifo.pop_in_place();
                 running.set(Running::new(*header));
-                body.redeem(slots)
+                body.redeem(table)
             },
         ));
     }
@@ -165,7 +171,7 @@ impl WorkQueue {
         let (Entry { header, body }, rank) = self.ready[next.priority as usize].remove(next.queue);
         let closure = match body {
             Body::Task(closure) => closure,
-            Body::Ticket(key) => self.slots.redeem(key)?,
+            Body::Ticket(key) => self.table.redeem(key)?,
         };
         Some((Running { header, rank }, closure))
     }
@@ -176,11 +182,11 @@ impl WorkQueue {
         self.incoming.wake_state.has(News::ANY_BUT_CANCEL)
     }
 
-    /// Whether a plain post from another thread waits. See [`RunLevel`] for `exact`.
+    /// Whether a plain post from another thread waits. See [`RunLevel`] for `thorough`.
     #[inline(always)]
-    pub(crate) fn has_remote_task(&mut self, exact: bool) -> bool {
+    pub(crate) fn has_remote_task(&mut self, thorough: bool) -> bool {
         let [high, normal, idle] = &mut self.ready;
-        normal.remote.peek(exact).is_some()
+        normal.remote.peek(thorough).is_some()
             || high.remote.peek(true).is_some()
             || idle.remote.peek(true).is_some()
     }
@@ -207,15 +213,17 @@ impl WorkQueue {
             {
                 queue.step_aside(from);
             }
-            let live = queue.blocked.list().filter(|(entry, _)| entry.is_live(&self.slots));
+            let live = queue.aside.list().filter(|(entry, _)| entry.is_live(&self.table));
             tasks.extend(live.map(|(entry, is_free)| match entry.header {
-                header if rules.hold(header) => listed(header, PendingReason::Barrier),
-                header if rules.defer(header) || !is_free => listed(header, PendingReason::Nested),
+                header if rules.is_behind_barrier(header) => listed(header, PendingReason::Barrier),
+                header if rules.waits_for_outermost(header) || !is_free => {
+                    listed(header, PendingReason::Nested)
+                }
                 header => listed(header, PendingReason::Ready),
             }));
         }
         let now = self.incoming.clock.now();
-        let delayed = self.slots.delayed();
+        let delayed = self.table.delayed();
         tasks.extend(delayed.map(|(due, it)| listed(it, PendingReason::Delayed(due.since(now)))));
         PendingTasks(tasks)
     }

@@ -2,13 +2,13 @@
 //!
 //! They come from three queues, each in order by itself. The next task is the one with the lowest
 //! place, so nothing is copied from one queue to another. Only a task that may not run when its
-//! turn comes is moved: it steps aside, into [`Blocked`].
+//! turn comes is moved: it steps aside, into [`SetAside`].
 
 use std::mem;
 use std::sync::Arc;
 
-use super::blocked::Blocked;
-use super::delayed::Slots;
+use super::aside::SetAside;
+use super::task_table::TaskTable;
 use crate::backlog::Backlog;
 use crate::collections::mpsc::Receiver;
 use crate::collections::{Fifo, Key};
@@ -21,21 +21,21 @@ pub(super) struct Entry {
 
 pub(super) enum Body {
     Task(Closure<Local>),
-    /// A task that can be cancelled stays in its slot, and only its key waits here.
+    /// A task that can be cancelled stays in the table, and only its key waits here.
     Ticket(Key),
 }
 
 impl Body {
     /// The task, or one that does nothing if it was cancelled.
     #[inline(always)]
-    pub(super) fn redeem(&mut self, slots: &mut Slots) -> &mut Closure<Local> {
+    pub(super) fn redeem(&mut self, table: &mut TaskTable) -> &mut Closure<Local> {
         #[inline(never)]
-        fn exchange(body: &mut Body, key: Key, slots: &mut Slots) {
-            *body = Body::Task(slots.redeem(key).unwrap_or_default());
+        fn exchange(body: &mut Body, key: Key, table: &mut TaskTable) {
+            *body = Body::Task(table.redeem(key).unwrap_or_default());
         }
 
         if let Self::Ticket(key) = *self {
-            exchange(self, key, slots);
+            exchange(self, key, table);
         }
         let Self::Task(closure) = self else { unreachable!("the ticket was exchanged") };
         closure
@@ -49,8 +49,8 @@ impl Default for Entry {
 }
 
 impl Entry {
-    pub(super) fn is_live(&self, slots: &Slots) -> bool {
-        !matches!(self.body, Body::Ticket(key) if !slots.contains(key))
+    pub(super) fn is_live(&self, table: &TaskTable) -> bool {
+        !matches!(self.body, Body::Ticket(key) if !table.contains(key))
     }
 }
 
@@ -67,16 +67,18 @@ pub(super) struct Rules {
 impl Rules {
     #[inline]
     pub(super) fn allow(self, header: Header) -> bool {
-        header.place() < self.limit && !self.hold(header) && !self.defer(header)
+        header.place() < self.limit
+            && !self.is_behind_barrier(header)
+            && !self.waits_for_outermost(header)
     }
 
     #[inline]
-    pub(super) fn hold(self, header: Header) -> bool {
+    pub(super) fn is_behind_barrier(self, header: Header) -> bool {
         header.place() > self.barrier && !header.is(Flag::PassesBarriers) && !header.is(Flag::Front)
     }
 
     #[inline]
-    pub(super) fn defer(self, header: Header) -> bool {
+    pub(super) fn waits_for_outermost(self, header: Header) -> bool {
         self.nested && header.is(Flag::NonNestable)
     }
 }
@@ -93,7 +95,7 @@ pub(super) enum Queue {
     Local,
     Remote,
     Collected,
-    Blocked,
+    Aside,
 }
 
 pub(super) struct ReadyQueue {
@@ -103,7 +105,7 @@ pub(super) struct ReadyQueue {
     pub(super) remote: Receiver<Task<Sendable>>,
     /// Delayed tasks that have fallen due, and whatever else the loop has collected.
     pub(super) collected: Fifo<Entry>,
-    pub(super) blocked: Blocked,
+    pub(super) aside: SetAside,
     /// How many remote posts there had been at the last local one.
     remote_posts: u64,
 }
@@ -114,7 +116,7 @@ impl ReadyQueue {
             local: Fifo::new(backlog),
             remote,
             collected: Fifo::new(backlog),
-            blocked: Blocked::new(backlog),
+            aside: SetAside::new(backlog),
             remote_posts: 0,
         }
     }
@@ -129,7 +131,7 @@ impl ReadyQueue {
     /// Whether any tasks that it has are plain posts.
     #[inline(always)]
     pub(super) fn is_plain(&self) -> bool {
-        self.collected.is_empty() && self.blocked.is_empty()
+        self.collected.is_empty() && self.aside.is_empty()
     }
 
     #[inline(always)]
@@ -137,23 +139,23 @@ impl ReadyQueue {
         self.is_plain() && self.local.is_empty() && self.remote.peek(true).is_none()
     }
 
-    /// The first blocked task that may run now, or else the first in line, which may have to step
+    /// The first task set aside that may run now, or else the first in line, which may have to step
     /// aside.
     #[inline(always)]
     pub(super) fn first(&mut self, rules: Rules) -> Option<(Header, Queue)> {
-        if !self.blocked.is_empty()
-            && let Some(header) = self.blocked.first(rules)
+        if !self.aside.is_empty()
+            && let Some(header) = self.aside.first(rules)
         {
-            return Some((header, Queue::Blocked));
+            return Some((header, Queue::Aside));
         }
         self.first_in_line(true).filter(|(header, _)| header.place() < rules.limit)
     }
 
-    /// See [`Receiver::peek`] for `exact`.
+    /// See [`Receiver::peek`] for `thorough`.
     #[inline(always)]
-    pub(super) fn first_in_line(&mut self, exact: bool) -> Option<(Header, Queue)> {
-        let exact = exact || !self.local.is_empty() || !self.collected.is_empty();
-        let mut first = self.remote.peek(exact).map(|task| (task.header, Queue::Remote));
+    pub(super) fn first_in_line(&mut self, thorough: bool) -> Option<(Header, Queue)> {
+        let thorough = thorough || !self.local.is_empty() || !self.collected.is_empty();
+        let mut first = self.remote.peek(thorough).map(|task| (task.header, Queue::Remote));
         // Among tasks with the same place the local ones are first, and the collected ones last.
         if let Some(Entry { header, .. }) = self.local.front()
             && first.is_none_or(|(first, _)| header.place() <= first.place())
@@ -169,12 +171,12 @@ impl ReadyQueue {
     }
 
     /// Removes the task that has just been found in `queue`. Also returns its rank among the
-    /// blocked tasks, or zero.
+    /// tasks set aside, or zero.
     pub(super) fn remove(&mut self, queue: Queue) -> (Entry, u64) {
         match queue {
             Queue::Local => (mem::take(self.local.pop_in_place()), 0),
             Queue::Collected => (mem::take(self.collected.pop_in_place()), 0),
-            Queue::Blocked => self.blocked.remove_first(),
+            Queue::Aside => self.aside.remove_first(),
             Queue::Remote => {
                 let Task { header, closure } = self.remote.pop_in_place().1;
                 (Entry { header: *header, body: Body::Task(mem::take(closure).into_local()) }, 0)
@@ -182,23 +184,23 @@ impl ReadyQueue {
         }
     }
 
-    /// Moves the task that has just been found in `queue` among the blocked tasks.
+    /// Moves the task that has just been found in `queue` among the tasks set aside.
     pub(super) fn step_aside(&mut self, queue: Queue) {
         let (entry, _) = self.remove(queue);
-        self.blocked.push(entry, 0, None);
+        self.aside.push(entry, 0, None);
     }
 
     #[cold]
     pub(super) fn retain(&mut self, keep: impl Fn(&Entry) -> bool) {
         self.local.retain(&keep);
         self.collected.retain(&keep);
-        self.blocked.retain(&keep);
+        self.aside.retain(&keep);
     }
 
     pub(super) fn trim(&mut self) {
         self.local.trim();
         self.remote.trim();
         self.collected.trim();
-        self.blocked.trim();
+        self.aside.trim();
     }
 }

@@ -1,7 +1,7 @@
-//! The delayed queue, and the home of every task that can be cancelled.
+//! The tasks that are delayed, or can be cancelled.
 //!
-//! Such a task lives in a slot, and only its key waits: first among the deadlines, then as a
-//! ticket among the ready tasks. Cancelling empties the slot. The key is left behind, to be skipped
+//! Such a task lives in the table, and only its key waits: first among the deadlines, then as a
+//! ticket among the ready tasks. Cancelling empties its entry. The key is left behind, to be skipped
 //! when its turn comes or swept out once such keys outnumber the live ones.
 
 use std::sync::Arc;
@@ -13,12 +13,12 @@ use crate::collections::{Key, Table};
 use crate::task::{Closure, Flag, Header, Local, Place, Task};
 use crate::time::Time;
 
-pub(super) const SLOT_BYTES: usize = size_of::<(u64, Task<Local>, Deadline)>();
+pub(super) const ENTRY_BYTES: usize = size_of::<(u64, Task<Local>, Deadline)>();
 
-/// A slot's header has this in place of a place while its task waits for a deadline.
+/// An entry's header has this for its place while its task waits for a deadline.
 const NOT_IN_LINE: Place = 0;
 
-pub(super) struct Slots {
+pub(super) struct TaskTable {
     table: Table<Task<Local>>,
     deadlines: Deadlines,
     /// How many of `deadlines` belong to cancelled tasks.
@@ -30,10 +30,10 @@ pub(super) struct Slots {
 
 #[inline]
 fn bytes_of(header: Header) -> usize {
-    if header.is(Flag::Proxy) { 0 } else { SLOT_BYTES }
+    if header.is(Flag::Proxy) { 0 } else { ENTRY_BYTES }
 }
 
-impl Slots {
+impl TaskTable {
     pub(super) fn new(backlog: &Arc<Backlog>) -> Self {
         Self {
             table: Table::default(),
@@ -141,7 +141,7 @@ impl Slots {
     }
 
     /// Ends the wait of `first`, which [`first_deadline`](Self::first_deadline) has just given.
-    /// A task that can still be cancelled keeps its slot.
+    /// A task that can still be cancelled keeps its entry.
     #[inline(always)]
     pub(super) fn release(&mut self, first: Deadline) -> Entry {
         self.deadlines.remove_first(first.time);
@@ -172,24 +172,24 @@ mod tests {
 
     const TASKS: usize = 20_000;
 
-    fn filled(backlog: &Arc<Backlog>, deadline: Option<Time>) -> (Slots, Vec<Key>) {
-        let mut slots = Slots::new(backlog);
+    fn filled(backlog: &Arc<Backlog>, deadline: Option<Time>) -> (TaskTable, Vec<Key>) {
+        let mut table = TaskTable::new(backlog);
         let task = || Closure::new(|| {}, backlog);
-        let insert = |place| slots.insert(Header::here().with_place(place), deadline, task);
+        let insert = |place| table.insert(Header::here().with_place(place), deadline, task);
         let keys = (1..=TASKS as u64).map(insert).collect();
-        (slots, keys)
+        (table, keys)
     }
 
     #[test]
     fn cancelled_deadlines_are_swept_out_in_linear_time() {
-        let (mut slots, keys) = filled(&Backlog::new(usize::MAX), Some(Time::START));
+        let (mut table, keys) = filled(&Backlog::new(usize::MAX), Some(Time::START));
         let mut visited = 0;
         for (live, key) in (0..TASKS).rev().zip(keys) {
-            let before = slots.deadlines.len();
-            assert!(slots.cancel(key).is_some());
-            visited += if slots.deadlines.len() < before { before } else { 0 };
-            assert_eq!(slots.deadlines.len() - slots.stale_deadlines, live);
-            assert!(slots.deadlines.len() <= 2 * live + 100);
+            let before = table.deadlines.len();
+            assert!(table.cancel(key).is_some());
+            visited += if table.deadlines.len() < before { before } else { 0 };
+            assert_eq!(table.deadlines.len() - table.stale_deadlines, live);
+            assert!(table.deadlines.len() <= 2 * live + 100);
         }
         assert!(visited <= 3 * TASKS, "the sweeps visited {visited} deadlines");
     }
@@ -200,8 +200,8 @@ mod tests {
             let backlog = Backlog::new(usize::MAX);
             let mut other_work = Meter::new(&backlog);
             other_work.add(other_bytes);
-            let (mut slots, keys) = filled(&backlog, None);
-            let sweeps = |&key: &Key| slots.cancel(key).is_some() && slots.claim_ticket_sweep();
+            let (mut table, keys) = filled(&backlog, None);
+            let sweeps = |&key: &Key| table.cancel(key).is_some() && table.claim_ticket_sweep();
             keys.into_iter().filter(sweeps).count()
         };
         assert!((2..20).contains(&sweeps_beside(0)));
@@ -210,13 +210,13 @@ mod tests {
 
     #[test]
     fn cancelled_deadlines_are_swept_out_once_the_live_ones_have_fallen_due() {
-        let (mut slots, keys) = filled(&Backlog::new(usize::MAX), Some(Time::START));
-        keys[TASKS - 1_000..].iter().for_each(|&key| drop(slots.cancel(key)));
+        let (mut table, keys) = filled(&Backlog::new(usize::MAX), Some(Time::START));
+        keys[TASKS - 1_000..].iter().for_each(|&key| drop(table.cancel(key)));
         for _ in 0..TASKS - 1_001 {
-            let first = slots.first_deadline().unwrap();
-            drop(slots.release(first));
+            let first = table.first_deadline().unwrap();
+            drop(table.release(first));
         }
-        assert!(slots.cancel(keys[TASKS - 1_001]).is_some());
-        assert_eq!(slots.deadlines.len(), 1);
+        assert!(table.cancel(keys[TASKS - 1_001]).is_some());
+        assert_eq!(table.deadlines.len(), 1);
     }
 }

@@ -19,7 +19,7 @@ pub(crate) trait Gate {
     fn is_open(&self) -> bool;
 }
 
-pub(super) struct Blocked {
+pub(super) struct SetAside {
     /// None is empty. They are few: one for each mix of options, and for each level of nesting.
     lines: Vec<Line>,
     /// Tasks are ranked as they step aside, which gives their order across lines.
@@ -53,7 +53,7 @@ fn run_order(rank: u64, header: Header) -> (u64, Reverse<Place>) {
     (if header.is(Flag::Front) { 0 } else { rank }, Reverse(header.place()))
 }
 
-impl Blocked {
+impl SetAside {
     pub(super) fn new(backlog: &Arc<Backlog>) -> Self {
         Self { lines: Vec::new(), last_rank: 0, found: (0, 0), backlog: Arc::clone(backlog) }
     }
