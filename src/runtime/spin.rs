@@ -102,6 +102,8 @@ impl Spin<'_> {
             now.instant - before.instant
         };
         if self.is_full && (!self.spinner.has_core.get() || self.spent >= BRIEF_SPIN) {
+            // `now` may be older than a yield is long.
+            lap();
             yield_now();
             let away = lap();
             self.spinner.has_core.set(away < YIELD && has_many_cores());

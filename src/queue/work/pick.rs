@@ -51,27 +51,46 @@ impl WorkQueue {
     /// Finds the task that runs next, and leaves it where it is.
     #[inline(always)]
     pub(crate) fn pick(&mut self, level: RunLevel<'_>) -> Pick {
-        // Nearly always it is the first task of normal priority, or there is none. `search` says
-        // why the checks come in this order.
+        // Nearly always the first task of the highest priority that has one may run, and there is
+        // no news. `search` says why the checks come in this order.
         let first = self.ready[Priority::Normal as usize].first_in_line(level.thorough);
-        let rules = self.rules(level);
         let [high, normal, idle] = &mut self.ready;
-        if normal.aside.is_empty() && high.is_empty() {
-            let is_quiet = |may_ignore_arrivals| {
-                let news = if may_ignore_arrivals { News::ANY_BUT_ARRIVAL } else { News::ANY };
-                !self.incoming.wake_state.has(news)
-            };
-            match first {
-                Some((header, queue))
-                    if rules.allow(header) && is_quiet(header.place() < self.collected_to) =>
-                {
-                    return Pick::Task(Next { priority: Priority::Normal, queue });
-                }
-                None if idle.is_empty() && is_quiet(!level.thorough) => return Pick::Nothing,
-                _ => {}
-            }
-        }
-        self.search(level.nested, level.limit)
+        let pick = if !high.is_empty() {
+            let first = high.first_in_line(true);
+            self.pick_if_plain(Priority::High, first, level)
+        } else if first.is_some() || !normal.aside.is_empty() {
+            self.pick_if_plain(Priority::Normal, first, level)
+        } else if idle.is_empty() {
+            let news = if level.thorough { News::ANY } else { News::ANY_BUT_ARRIVAL };
+            (!self.incoming.wake_state.has(news)).then_some(Pick::Nothing)
+        } else {
+            let first = idle.first_in_line(true);
+            let is_alone =
+                normal.is_empty() && high.is_empty() && self.deadline_bound() == Time::NEVER;
+            self.pick_if_plain(Priority::Idle, first.filter(|_| is_alone), level)
+        };
+        pick.unwrap_or_else(|| self.search(level.nested, level.limit))
+    }
+
+    #[inline(always)]
+    fn pick_if_plain(
+        &self,
+        priority: Priority,
+        first: Option<(Header, Queue)>,
+        level: RunLevel<'_>,
+    ) -> Option<Pick> {
+        let (header, queue) = first?;
+        let is_plain = self.ready[priority as usize].aside.is_empty()
+            && self.rules(level).allow(header)
+            && !self.incoming.wake_state.has(self.news_that_may_outrank(header));
+        is_plain.then_some(Pick::Task(Next { priority, queue }))
+    }
+
+    /// An arrival is newer than the last collection, so it outranks an older task only if that is idle.
+    #[inline(always)]
+    fn news_that_may_outrank(&self, header: Header) -> News {
+        let is_older = header.place() < self.collected_to && header.priority() != Priority::Idle;
+        if is_older { News::ANY_BUT_ARRIVAL } else { News::ANY }
     }
 
     #[inline(never)]
@@ -88,8 +107,7 @@ impl WorkQueue {
 
             let precedes_collection =
                 first.is_some_and(|(header, _)| header.place() < self.collected_to);
-            let news =
-                if precedes_collection && !is_idle { News::ANY_BUT_ARRIVAL } else { News::ANY };
+            let news = first.map_or(News::ANY, |(header, _)| self.news_that_may_outrank(header));
             // After one full collection, newer news cannot concern an earlier task. It is ignored,
             // or constant posting would keep that task from ever running.
             let is_settled = has_collected && (precedes_collection || first.is_none());
