@@ -38,7 +38,7 @@ pub(super) fn start<F: Future + 'static>(make: Promised<impl FnOnce() -> F, F::O
     let header = local.running().with_place(0).with(Flag::Essential);
     let Some((future, promise)) = make.start(|make| make()) else { return };
     let origin = header.origin;
-    let future = Box::pin(Spawned { future: Some(future), promise, origin, has_waited: false });
+    let future = Box::pin(Spawned { future: Some(future), promise, origin, was_polled: false });
     let spare = SPARE.get().filter(|(options, _)| *options == header).inspect(|_| SPARE.set(None));
     let cell = spare.and_then(|(_, key)| local.locals().get(key));
     cell.unwrap_or_else(|| new_cell(&local, header)).call_or_skip(|cell: &mut FutureCell| {
@@ -115,7 +115,7 @@ pin_project! {
         future: Option<F>,
         promise: Promise<F::Output>,
         origin: Origin,
-        has_waited: bool,
+        was_polled: bool,
     }
 }
 
@@ -125,20 +125,16 @@ impl<F: Future> Future for Spawned<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let mut this = self.project();
+        // A cancel during the first poll must take its place at once, as any wake does.
+        if !std::mem::replace(this.was_polled, true) {
+            this.promise.wake_on_cancel(context.waker());
+        }
         let future = this.future.as_mut().as_pin_mut().filter(|_| !this.promise.is_cancelled());
         let result = match future.map(|future| catch(this.origin, || future.poll(context))) {
             None => Err(TaskError::Dropped),
             Some(None) => Err(TaskError::Panicked),
             Some(Some(Poll::Ready(output))) => Ok(output),
-            Some(Some(Poll::Pending)) => {
-                if !std::mem::replace(this.has_waited, true) {
-                    this.promise.wake_on_cancel(context.waker());
-                    if this.promise.is_cancelled() {
-                        context.waker().wake_by_ref();
-                    }
-                }
-                return Poll::Pending;
-            }
+            Some(Some(Poll::Pending)) => return Poll::Pending,
         };
         catch(this.origin, || this.future.set(None));
         this.promise.fulfil(result);
