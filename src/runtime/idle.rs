@@ -73,9 +73,13 @@ impl IdleHandlers {
         !state.due.is_empty() || !state.called.is_empty() && state.busy_count != busy_count
     }
 
-    pub(super) fn remove(&self, id: u64) {
+    pub(super) fn remove(&self, id: u64, busy_count: u64) {
         let mut state = self.0.borrow_mut();
         let removed = state.due.remove(&id).or_else(|| state.called.remove(&id));
+        // Removing the last one that was due ends the round, as calling it would have.
+        if state.due.is_empty() && state.busy_count == busy_count {
+            state.next_id = 0;
+        }
         drop((state, removed));
     }
 
@@ -105,7 +109,7 @@ impl Core {
         drop(state);
         self.observe_callback(origin, move || {
             if handler.call_or_skip(|handler| handler()).is_some_and(|flow| flow.is_break()) {
-                self.idle_handlers.remove(id);
+                self.idle_handlers.remove(id, self.busy_count.get());
             }
         });
     }

@@ -71,7 +71,7 @@ impl Drop for Subscription {
         if let Some(core) = self.core.upgrade() {
             let observer = core.observers.by_id.borrow_mut().remove(&self.id);
             drop(observer);
-            core.idle_handlers.remove(self.id);
+            core.idle_handlers.remove(self.id, core.busy_count.get());
         }
     }
 }
