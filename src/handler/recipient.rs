@@ -78,9 +78,10 @@ pub(super) fn deliver<M: Send + 'static>(recipient: Key, delivery: Delivery) {
     if this.callback.is_in_use() {
         return this.wait_for_callback(delivery);
     }
-    let _release = ReleaseIfDone(this);
-    let call =
-        |message| _ = this.callback.call_or_skip(|callback| callback(message, &this.handler));
+    let call = |message| {
+        let _release = ReleaseIfDone(this);
+        this.callback.call_or_skip(|callback| callback(message, &this.handler));
+    };
     let Shared { mailbox, runner, .. } = &*this.handler.shared;
     match delivery {
         Delivery::Plain(id) => mailbox.take_plain(id).map_or((), call),
@@ -91,7 +92,7 @@ pub(super) fn deliver<M: Send + 'static>(recipient: Key, delivery: Delivery) {
                 None => {}
             }
         }
-        Delivery::NoMessage => {}
+        Delivery::NoMessage => drop(ReleaseIfDone(this)),
     }
 }
 
