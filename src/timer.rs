@@ -141,7 +141,10 @@ impl Timer {
 
     /// Whether it will fire again. On a closed loop it will not.
     pub fn is_running(&self) -> bool {
-        self.state.deadline.get().is_some() && !self.state.runner.is_closed()
+        let State { deadline, runner, callback, .. } = &*self.state;
+        deadline.get().is_some()
+            && !runner.is_closed()
+            && runner.locals().contains::<Callback>(*callback)
     }
 }
 
