@@ -2,8 +2,10 @@
 
 mod block_on;
 mod channel;
+mod channel_order;
 #[path = "../common/mod.rs"]
 mod common;
+mod options;
 mod shutdown;
 mod spawn;
 mod time;

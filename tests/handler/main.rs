@@ -1,10 +1,13 @@
 //! What comes from Android: handlers, barriers and idle handlers.
 
 mod barriers;
+mod busy_callback;
 #[path = "../common/mod.rs"]
 mod common;
 mod idle;
+mod keys;
 mod lifetime;
+mod options;
 mod removal;
 mod sending;
 

@@ -1,11 +1,19 @@
 //! When the system, a pump or a limit says no, the answer is a clear error and never a hang.
 
+#[cfg(target_os = "linux")]
+mod alone;
+#[path = "../common/mod.rs"]
+mod common;
+mod stops;
+mod subscribers;
+
 use std::panic::{self, AssertUnwindSafe};
+use std::process::Command;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{env, io, thread};
 
 use message_loop::testing::check_pump;
 use message_loop::{
@@ -24,6 +32,18 @@ fn in_time(body: impl FnOnce() + Send + 'static) {
     });
     assert_eq!(ended.recv_timeout(PATIENCE), Err(RecvTimeoutError::Disconnected), "it hangs");
     thread.join().unwrap();
+}
+
+/// Runs the calling test again in a child process, where it calls `body`.
+fn in_child(body: fn()) {
+    if env::var_os("FAULTS_CHILD").is_some() {
+        return in_time(body);
+    }
+    let mut child = Command::new(env::current_exe().unwrap());
+    child.args(["--exact", thread::current().name().unwrap()]).env("FAULTS_CHILD", "1");
+    let output = child.output().unwrap();
+    let passed = String::from_utf8_lossy(&output.stdout).contains(" 1 passed");
+    assert!(output.status.success() && passed, "{output:?}");
 }
 
 fn message_of_panic(body: impl FnOnce()) -> String {
@@ -299,157 +319,4 @@ fn a_bad_name_or_a_hook_that_panics_is_an_error() {
         let exit = Thread::builder("x").on_exit(|_| panic!("no exit")).spawn().unwrap();
         assert!(matches!(exit.stop(), Err(StopError::Panicked(it)) if it.message() == "no exit"));
     });
-}
-
-/// Tests that change the whole process.
-#[cfg(target_os = "linux")]
-mod alone {
-    use std::process::Command;
-    use std::{env, fs};
-
-    use message_loop::{LocalRunner, LoopOptions, TaskRunner};
-    use message_loop_io::IoPump;
-    use rlimit::Resource;
-
-    use super::*;
-
-    const MIB: usize = 1 << 20;
-
-    /// Runs the calling test again in a child process, where it calls `body`.
-    fn in_child(body: fn()) {
-        if env::var_os("FAULTS_CHILD").is_some() {
-            return in_time(body);
-        }
-        let mut child = Command::new(env::current_exe().unwrap());
-        child.args(["--exact", thread::current().name().unwrap()]).env("FAULTS_CHILD", "1");
-        let output = child.output().unwrap();
-        let passed = String::from_utf8_lossy(&output.stdout).contains(" 1 passed");
-        assert!(output.status.success() && passed, "{output:?}");
-    }
-
-    fn limit(resource: Resource, value: usize) {
-        resource.set(value as u64, resource.get_hard().unwrap()).unwrap();
-    }
-
-    fn allow_more_memory(bytes: usize) {
-        let status = fs::read_to_string("/proc/self/status").unwrap();
-        let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")).unwrap();
-        let kib: usize = size.trim_end_matches("kB").trim().parse().unwrap();
-        limit(Resource::AS, kib * 1024 + bytes);
-    }
-
-    #[test]
-    fn a_thread_that_the_system_refuses_is_an_error() {
-        in_child(|| {
-            allow_more_memory(256 * MIB);
-            let error = Thread::builder("x").stack_size(512 * MIB).spawn().unwrap_err();
-            assert!(error.raw_os_error().is_some(), "{error}");
-            Thread::spawn("x").unwrap().stop().unwrap();
-        });
-    }
-
-    #[test]
-    fn an_io_pump_short_of_any_descriptor_is_an_error_and_leaks_none() {
-        in_child(|| {
-            let open = || fs::read_dir("/proc/self/fd").unwrap().count();
-            let (before, plenty) = (open(), Resource::NOFILE.get_soft().unwrap() as usize);
-            let enough = (0..plenty).find(|&most| {
-                limit(Resource::NOFILE, most);
-                let thread = Thread::spawn_with_pump("io", IoPump::new);
-                limit(Resource::NOFILE, plenty);
-                let error = thread.err().map(|error| error.to_string());
-                assert_eq!(open(), before);
-                error.inspect(|error| assert!(error.contains("os error 24"), "{error}")).is_none()
-            });
-            assert!(enough.unwrap() > 0);
-        });
-    }
-
-    /// Posts until refused, under a cap not far above `limit`, then checks that the loop recovers.
-    fn flood(options: LoopOptions, limit: usize, post: fn(&TaskRunner) -> Result<(), PostError>) {
-        let main = MessageLoop::with_options(DefaultPump::new(), options);
-        let runner = main.task_runner();
-        // The allocator reserves up to 128 MiB at a time for each thread.
-        allow_more_memory(limit + limit / 2 + 256 * MIB);
-        let fill =
-            || assert_eq!((0..).find_map(|_: u64| post(&runner).err()), Some(PostError::Full));
-        thread::scope(|scope| drop(scope.spawn(fill)));
-        for is_last in [false, true] {
-            let (log, ran) = mpsc::channel();
-            runner.task(move || log.send(()).unwrap()).pass_barriers().post().unwrap();
-            RunLoop::new().run_until_idle().unwrap();
-            ran.try_recv().unwrap();
-            post(&runner).unwrap();
-            if !is_last && limit < 1024 * MIB {
-                fill();
-            }
-        }
-    }
-
-    fn carrying<const BYTES: usize>() -> impl FnOnce() + Send {
-        let cargo = [1_u8; BYTES];
-        move || _ = std::hint::black_box(&cargo)
-    }
-
-    #[test]
-    fn the_default_backlog_limit_refuses_posts_before_memory_runs_out() {
-        in_child(|| {
-            flood(LoopOptions::new(), 1024 * MIB, |runner| runner.post_task(carrying::<7000>()))
-        });
-    }
-
-    #[test]
-    fn every_kind_of_task_counts_toward_the_backlog_limit() {
-        in_child(|| {
-            let posts: [fn(&TaskRunner) -> _; _] = [
-                |runner| runner.post_task(|| {}),
-                |runner| runner.post_task(carrying::<50_000>()),
-                |runner| runner.task(|| {}).post_cancelable().map(drop),
-                |runner| runner.task(carrying::<50_000>()).post_cancelable().map(drop),
-                |runner| runner.post_delayed_task(Duration::from_nanos(1), || {}),
-                |runner| runner.post_delayed_task(Duration::from_nanos(1), carrying::<50_000>()),
-            ];
-            for post in posts {
-                flood(LoopOptions::new().backlog_limit(2 * MIB), 2 * MIB, post);
-            }
-        });
-    }
-
-    #[test]
-    fn endless_nesting_is_an_error_on_a_default_stack() {
-        fn nest(depth: usize, log: Sender<usize>) {
-            let (inner_log, runner) = (log.clone(), LocalRunner::current().unwrap());
-            let deeper = runner.task(move || nest(depth + 1, inner_log)).post_cancelable().unwrap();
-            if let Err(RunError::TooDeep) = RunLoop::new().allow_nested_tasks().run_until_idle() {
-                deeper.cancel();
-                log.send(depth).unwrap();
-            }
-        }
-
-        in_child(|| {
-            allow_more_memory(256 * MIB);
-            let thread = Thread::spawn("deep").unwrap();
-            let (log, refused_at) = mpsc::channel();
-            thread.task_runner().post_task(move || nest(0, log)).unwrap();
-            assert_eq!(refused_at.recv(), Ok(RunLoop::MAX_NESTING));
-            thread.stop().unwrap();
-        });
-    }
-
-    #[test]
-    fn a_second_loop_on_one_thread_panics_at_the_callers_line() {
-        in_child(|| {
-            let main = MessageLoop::new();
-            let (log, places) = mpsc::channel();
-            panic::set_hook(Box::new(move |panic| {
-                let place = panic.location().unwrap();
-                log.send((place.file().to_owned(), place.line())).unwrap();
-            }));
-            let (line, message) = (line!(), message_of_panic(|| drop(MessageLoop::new())));
-            drop(panic::take_hook());
-            assert_eq!(places.try_recv(), Ok((file!().to_owned(), line)));
-            assert!(message.contains("already has a MessageLoop"));
-            assert!(main.task_runner().is_current());
-        });
-    }
 }

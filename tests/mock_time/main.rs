@@ -1,6 +1,10 @@
 //! Mock time, on the production loop.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod hosts;
+#[cfg(unix)]
+mod pipes;
 
 use std::cell::Cell;
 use std::io;

@@ -1,5 +1,7 @@
 //! When the loop looks at the real clock, and how often it turns to its pump.
 
+mod budgets;
+
 use std::cell::{Cell, OnceCell, RefCell};
 use std::future::poll_fn;
 use std::rc::Rc;

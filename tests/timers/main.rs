@@ -1,6 +1,10 @@
 //! One-shot, restartable and repeating timers.
 
+#[path = "../common/mod.rs"]
 mod common;
+mod detached;
+mod options;
+mod precise;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -259,36 +263,6 @@ fn a_timer_ticks_inside_the_nested_run_of_another_task() {
 }
 
 #[test]
-fn ticks_take_the_timers_priority() {
-    on_each_pump(|t| {
-        let timers = [
-            stamping(t, "idle").priority(Priority::Idle),
-            stamping(t, "normal"),
-            stamping(t, "high").priority(Priority::High),
-        ];
-        timers.iter().for_each(|timer| timer.start_repeating(ms(1)));
-        for now in 1..=2 {
-            t.pass(1);
-            assert_eq!(t.log.take(), ["high", "normal", "idle"].map(|p| format!("{p} at {now}")));
-        }
-    });
-}
-
-#[test]
-fn a_barrier_holds_ticks_unless_they_pass() {
-    on_each_pump(|t| {
-        let (held, passing) = (stamping(t, "held"), stamping(t, "passing").pass_barriers());
-        held.start_repeating(ms(10));
-        passing.start_repeating(ms(15));
-        let barrier = t.local.raise_barrier();
-        t.pass(35);
-        drop(barrier);
-        t.pass(5);
-        t.log.expect(&["passing at 15", "passing at 30", "held at 35", "held at 40"]);
-    });
-}
-
-#[test]
 fn a_full_backlog_refuses_no_start() {
     with_small_backlog(|t| {
         let runner = t.runner.clone();
@@ -372,85 +346,5 @@ fn a_period_of_zero_panics_at_the_caller() {
     on_each_pump(|t| {
         let timer = stamping(t, "tick");
         assert_panics_here("period", || timer.start_repeating(Duration::ZERO));
-    });
-}
-
-#[test]
-fn a_precise_timer_is_exact_on_mock_time() {
-    on_each_pump(|t| {
-        let timer = stamping(t, "tick").precise();
-        timer.start_repeating(ms(10));
-        t.clock.fast_forward(ms(10) - Duration::from_micros(50));
-        t.log.expect(&[]);
-        t.pass(11);
-        t.log.expect(&["tick at 10", "tick at 20"]);
-    });
-}
-
-#[test]
-fn on_real_time_no_tick_is_early() {
-    let test = |t: &Rig| {
-        for precise in [false, true] {
-            let run = RunLoop::new();
-            let (quit, start, mut ticks) = (run.quit_handle(), Instant::now(), 0);
-            let timer = t.local.timer(move |_| {
-                ticks += 1;
-                assert!(start.elapsed() >= ms(ticks));
-                if ticks == 20 {
-                    quit.quit();
-                }
-            });
-            let timer = if precise { timer.precise() } else { timer };
-            timer.start_repeating(ms(1));
-            run.run().unwrap();
-        }
-    };
-    on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
-}
-
-#[test]
-fn a_precise_tick_keeps_its_place_among_deadlines_when_the_loop_is_late() {
-    let test = |t: &Rig| {
-        let (deadline, gap, tick) = (t.local.now() + ms(1), ms(1) / 20, t.log.task("tick"));
-        let timer = t.local.timer(move |_| tick()).precise();
-        timer.start_at(deadline);
-        t.local.task(t.log.task("earlier")).at(deadline - gap).post().unwrap();
-        t.local.task(t.log.task("later")).at(deadline + gap).post().unwrap();
-        std::thread::sleep(ms(2));
-        run_here();
-        t.log.expect(&["earlier", "tick", "later"]);
-        assert_eq!(pending_lines(), []);
-    };
-    on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
-}
-
-#[test]
-fn a_precise_timer_that_an_observer_drops_lets_the_loop_rest() {
-    let test = |t: &Rig| {
-        // The next task is the tick itself if this thread is held up.
-        for _ in 0..20 {
-            let timer = t.local.timer(|_| {}).precise();
-            timer.start(ms(1) / 5);
-            before_next_task(owning(timer));
-            run_here();
-            assert_eq!(pending_lines(), []);
-        }
-    };
-    on_each_pump_with(PATIENCE, |_| LoopOptions::new(), test);
-}
-
-#[test]
-fn a_detached_timer_goes_on_until_its_loop_drops_it() {
-    on_each_pump(|t| {
-        let (stamp, probe) = (t.stamp("tick"), t.log.probe("callback"));
-        let timer = t.local.timer(move |_| {
-            let _kept = &probe;
-            stamp();
-        });
-        timer.start_repeating(ms(10));
-        timer.detach();
-        t.pass(20);
-        t.drop_loop();
-        t.log.expect(&["tick at 10", "tick at 20", "callback dropped on main"]);
     });
 }
