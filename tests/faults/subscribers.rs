@@ -12,6 +12,8 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use super::*;
 use crate::common::{HOUR, elsewhere, local};
 
+const HOOKS: [&str; 7] = ["new", "follows", "record", "enter", "event", "exit", "close"];
+
 /// Calls a function with the name of each of its hooks.
 struct Hooks<F>(F);
 
@@ -115,6 +117,28 @@ fn a_subscriber_may_use_the_loop_from_every_hook() {
         // The loop hides a subscriber's panics, so one that met a borrow would only fail to end.
         assert_eq!(BEGUN.load(SeqCst), ENDED.load(SeqCst));
         assert!(ENDED.load(SeqCst) > 100);
+    });
+}
+
+#[test]
+fn a_subscriber_that_panics_in_any_of_its_hooks_costs_no_task() {
+    /// A bit for each hook.
+    static PANICS_IN: AtomicUsize = AtomicUsize::new(0);
+    static PANICKED_IN: AtomicUsize = AtomicUsize::new(0);
+    in_child(|| {
+        subscribe(|hook| {
+            let bit = 1 << HOOKS.iter().position(|name| *name == hook).unwrap();
+            if PANICS_IN.load(SeqCst) & bit != 0 {
+                PANICKED_IN.fetch_or(bit, SeqCst);
+                panic::resume_unwind(Box::new(hook));
+            }
+        });
+        for hooks in 0..1 << HOOKS.len() {
+            PANICS_IN.store(hooks, SeqCst);
+            let _main = loop_with_spans();
+            exercise();
+        }
+        assert_eq!(PANICKED_IN.load(SeqCst), (1 << HOOKS.len()) - 1);
     });
 }
 
