@@ -28,6 +28,8 @@ fn report(origin: Origin, payload: Box<dyn Any + Send>) {
 #[derive(Default)]
 pub(crate) struct Panics {
     first: RefCell<Option<TaskPanic>>,
+    /// `first` came from a destructor during an earlier panic, which has yet to be caught.
+    awaits_cause: Cell<bool>,
     /// There is one, and the outermost level must hand it on.
     pub(crate) must_report: Cell<bool>,
     /// A `Thread` keeps its first panic for `stop`, and goes on.
@@ -40,8 +42,11 @@ impl Panics {
         ignore_panic(|| tracing::error!(origin = %panic.origin(), "{panic}"));
         watch_for_thread_exit();
         self.must_report.set(!self.are_kept_for_stop.get());
-        if self.first.borrow().is_none() {
-            self.first.replace(Some(panic));
+        let is_unwinding = std::thread::panicking();
+        if self.first.borrow().is_none() || self.awaits_cause.get() && !is_unwinding {
+            self.awaits_cause.set(is_unwinding);
+            let later = self.first.replace(Some(panic));
+            ignore_panic(|| drop(later));
         } else {
             ignore_panic(|| drop(panic));
         }

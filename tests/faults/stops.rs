@@ -101,3 +101,41 @@ fn a_pumps_error_is_not_called_a_panic_and_still_converts_to_one() {
     assert!(!error.to_string().contains("panic"), "{error}");
     assert!(TaskPanic::from(error).message().contains("out of order"));
 }
+
+#[test]
+fn a_callback_and_its_destructor_may_both_panic_on_its_last_call() {
+    fn explode(_: &Bomb) {
+        panic!("callback");
+    }
+    let starts: [fn(LocalRunner, Bomb); _] = [
+        |local, bomb| local.handler(move |(), _| explode(&bomb)).send(()).unwrap(),
+        |local, bomb| local.handler(move |(), _| explode(&bomb)).message(()).key(0).send().unwrap(),
+        |local, bomb| local.channel(1, move |()| explode(&bomb)).send(()).unwrap(),
+        |local, bomb| {
+            let timer = local.timer(move |_| explode(&bomb));
+            timer.start(Duration::ZERO);
+            timer.detach();
+        },
+        |local, bomb| {
+            let poll =
+                move |_: &mut std::task::Context| (explode(&bomb), std::task::Poll::Ready(())).1;
+            local.spawn_local(std::future::poll_fn(poll)).unwrap();
+        },
+        |local, bomb| {
+            let bound = message_loop::ThreadBound::new(&local.task_runner(), || bomb).unwrap();
+            bound.post(|bomb| explode(bomb)).unwrap();
+        },
+    ];
+    for start in starts {
+        let thread = Thread::spawn("x").unwrap();
+        let runner = thread.task_runner();
+        runner.task(move || start(local(), Bomb)).call().unwrap().wait().unwrap();
+        assert_eq!(
+            runner.task(|| 1).priority(message_loop::Priority::Idle).call().unwrap().wait(),
+            Ok(1)
+        );
+        assert!(
+            matches!(thread.stop(), Err(StopError::Panicked(it)) if it.message() == "callback")
+        );
+    }
+}
