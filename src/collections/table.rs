@@ -2,7 +2,9 @@
 
 use std::mem;
 
+/// The most values on a page. Large values get fewer, so that a page stays within `PAGE_BYTES`.
 const PAGE_LEN: usize = 512;
+const PAGE_BYTES: usize = 64 * 1024;
 
 /// Slots are reused, so a key also names its value's generation. Keys order by generation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,12 +37,17 @@ struct Entry<T> {
 
 impl<T> Page<T> {
     const EMPTY: Self = Self { entries: Vec::new(), vacant: 0, len: 0 };
+    const LEN: usize = match PAGE_BYTES / size_of::<Entry<T>>() {
+        ..4 => 4,
+        PAGE_LEN.. => PAGE_LEN,
+        fitting => 1 << fitting.ilog2(),
+    };
 
     /// The first page starts small, since most tables never fill it.
     #[cold]
     fn grow(&mut self, is_first: bool) {
         let old = self.entries.len();
-        let new = if is_first { (2 * old).max(4) } else { PAGE_LEN };
+        let new = if is_first { (2 * old).max(4) } else { Self::LEN };
         self.entries.reserve_exact(new - old);
         self.entries.extend((old..new).map(|index| Entry { tag: index as u64 + 1, value: None }));
     }
@@ -64,11 +71,11 @@ impl<T> Table<T> {
             page.grow(number == 0);
         }
         let entry = &mut page.entries[place];
-        let key = Key { generation, index: number * PAGE_LEN + place };
+        let key = Key { generation, index: number * Page::<T>::LEN + place };
         entry.value.get_or_insert_with(|| value(key));
         page.vacant = mem::replace(&mut entry.tag, generation) as usize;
         page.len += 1;
-        if page.len == PAGE_LEN {
+        if page.len == Page::<T>::LEN {
             self.open.pop();
         }
         key
@@ -88,23 +95,27 @@ impl<T> Table<T> {
 
     #[inline]
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
-        let entry = self.pages.get(key.index / PAGE_LEN)?.entries.get(key.index % PAGE_LEN)?;
+        let entry =
+            self.pages.get(key.index / Page::<T>::LEN)?.entries.get(key.index % Page::<T>::LEN)?;
         entry.value.as_ref().filter(|_| entry.tag == key.generation)
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self, key: Key) -> Option<&mut T> {
-        let entry =
-            self.pages.get_mut(key.index / PAGE_LEN)?.entries.get_mut(key.index % PAGE_LEN)?;
+        let entry = self
+            .pages
+            .get_mut(key.index / Page::<T>::LEN)?
+            .entries
+            .get_mut(key.index % Page::<T>::LEN)?;
         entry.value.as_mut().filter(|_| entry.tag == key.generation)
     }
 
     #[inline(always)]
     pub(crate) fn remove(&mut self, key: Key) -> Option<T> {
         self.get(key)?;
-        let (number, place) = (key.index / PAGE_LEN, key.index % PAGE_LEN);
+        let (number, place) = (key.index / Page::<T>::LEN, key.index % Page::<T>::LEN);
         match self.pages[number].len {
-            PAGE_LEN => self.open.push(number),
+            len if len == Page::<T>::LEN => self.open.push(number),
             1 if number != self.spare => self.replace_spare(number),
             _ => {}
         }

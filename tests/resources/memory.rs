@@ -232,6 +232,19 @@ fn memory_returns_after_timeouts_are_cancelled_behind_one_that_stays() {
 }
 
 #[test]
+fn memory_returns_after_large_replies_have_run_or_been_cancelled() {
+    assert_memory_returns(|local| {
+        let runner = local.task_runner();
+        let post = |_| {
+            let reply = carrying::<4096>();
+            runner.task(|| {}).reply(|_| reply()).post_cancelable().unwrap()
+        };
+        let replies: Vec<_> = (0..BURST / 20).map(post).collect();
+        assert!(replies.iter().step_by(2).all(|reply| reply.cancel()));
+    });
+}
+
+#[test]
 fn memory_returns_after_calls_even_if_the_last_result_is_never_taken() {
     assert_memory_returns(|local| {
         let runner = local.task_runner();
