@@ -13,6 +13,17 @@ pub(crate) struct Key {
     index: usize,
 }
 
+impl Key {
+    /// For a table whose user needs small numbers, and gives every value generation zero.
+    pub(crate) fn from_index(index: usize) -> Self {
+        Self { generation: 0, index }
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.index
+    }
+}
+
 /// A slab in pages: growth copies nothing, and one late value pins one page and not the whole peak.
 pub(crate) struct Table<T> {
     pages: Vec<Page<T>>,
@@ -132,6 +143,10 @@ impl<T> Table<T> {
         if old.len == 0 {
             *old = Page::EMPTY;
         }
+    }
+
+    pub(crate) fn values(&self) -> impl Iterator<Item = &T> {
+        self.pages.iter().flat_map(|page| &page.entries).filter_map(|entry| entry.value.as_ref())
     }
 
     /// Empties the table, and returns its values from the oldest to the newest.

@@ -188,6 +188,16 @@ fn memory_returns_after_messages_have_waited_for_their_callback() {
 }
 
 #[test]
+fn memory_returns_after_many_handlers_even_if_the_last_stays() {
+    assert_memory_returns(|local| keeping_the_last(BURST / 4, |_| local.handler(|(), _| {})));
+}
+
+#[test]
+fn memory_returns_after_many_channels_even_if_the_last_stays() {
+    assert_memory_returns(|local| keeping_the_last(BURST / 4, |_| local.channel(1, |()| {})));
+}
+
+#[test]
 fn a_channel_keeps_only_its_buffer_after_a_burst() {
     let main = MessageLoop::new();
     let sender = main.local_runner().channel(BURST, |_: usize| {});

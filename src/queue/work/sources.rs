@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
-use slab::Slab;
 
 use super::WorkQueue;
+use crate::collections::{Key, Table};
 use crate::queue::incoming::News;
 use crate::sync::{AtomicU64, fence, keep_seq_cst_order};
 
@@ -25,7 +25,8 @@ type Bits = Arc<CachePadded<AtomicU64>>;
 
 #[derive(Default)]
 pub(super) struct Sources {
-    all: Slab<Weak<dyn Source>>,
+    all: Table<Weak<dyn Source>>,
+    len: usize,
     /// A bit for each source that may have new items.
     notified: Vec<Bits>,
     /// A bit for each word of `notified`, so that the loop finds one source among many quickly.
@@ -67,8 +68,9 @@ fn take_bits(bits: &Bits, word: usize) -> impl Iterator<Item = usize> + use<> {
 
 impl WorkQueue {
     pub(crate) fn add_source(&mut self, source: Weak<dyn Source>) -> Notifier {
-        let Sources { all, notified, summary } = &mut self.sources;
-        let index = all.insert(source);
+        let Sources { all, len, notified, summary } = &mut self.sources;
+        let index = all.insert_with(0, |_| source).index();
+        *len += 1;
         let word = |words: &mut Vec<Bits>, word: usize| {
             words.resize_with(words.len().max(word + 1), Bits::default);
             Arc::clone(&words[word])
@@ -81,9 +83,10 @@ impl WorkQueue {
     }
 
     pub(crate) fn remove_source(&mut self, notifier: &Notifier) {
-        let Sources { all, .. } = &mut self.sources;
-        all.remove(notifier.index);
-        if all.is_empty() {
+        let Sources { all, len, .. } = &mut self.sources;
+        all.remove(Key::from_index(notifier.index));
+        *len -= 1;
+        if *len == 0 {
             self.sources = Sources::default();
         }
     }
@@ -98,7 +101,8 @@ impl WorkQueue {
         for group in 0..self.sources.summary.len() {
             for word in take_bits(&self.sources.summary[group], group) {
                 for index in take_bits(&self.sources.notified[word], word) {
-                    if let Some(source) = self.sources.all.get(index).and_then(Weak::upgrade) {
+                    let key = Key::from_index(index);
+                    if let Some(source) = self.sources.all.get(key).and_then(Weak::upgrade) {
                         source.collect(self);
                     }
                 }
@@ -108,7 +112,7 @@ impl WorkQueue {
 
     /// Returns false if a sender that was accepted has yet to finish.
     pub(super) fn collect_all_sources(&mut self) -> bool {
-        let all: Vec<_> = self.sources.all.iter().filter_map(|(_, it)| it.upgrade()).collect();
+        let all: Vec<_> = self.sources.all.values().filter_map(Weak::upgrade).collect();
         all.iter().filter(|source| !source.collect(self)).count() == 0
     }
 }
