@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::panic::Location;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
 
@@ -22,6 +23,7 @@ pub(super) struct Mailbox<M> {
     /// Each plain message has a plain task, which knows the message's id.
     plain_sender: Sender<M>,
     plain: CachePadded<Mutex<Plain<M>>>,
+    has_removed_plain: AtomicBool,
     pub(super) cancelable: CancelableQueue<Probed<M>>,
 }
 
@@ -35,9 +37,16 @@ impl<M> Mailbox<M> {
     pub(super) fn new(runner: &TaskRunner, notifier: Notifier) -> Self {
         let (plain_sender, receiver) = mpsc::queue(Sizing::SMALL, runner.backlog());
         let plain = Plain { receiver, received: IdMap::new(runner.backlog(), 0) };
-        let cancelable =
-            CancelableQueue::new(Sizing::SMALL, runner.backlog()).with_notifier(notifier);
-        Self { plain_sender, plain: Mutex::new(plain).into(), cancelable }
+        let cancelable = CancelableQueue::new(Sizing::SMALL, runner.backlog()).with_notifier(notifier);
+        let has_removed_plain = AtomicBool::new(false);
+        Self { plain_sender, plain: Mutex::new(plain).into(), has_removed_plain, cancelable }
+    }
+
+    /// A plain message that is removed leaves its task in line. So that such tasks do not pile up in
+    /// a loop that is held, a handler that has removed one sends the rest as messages with options.
+    #[inline]
+    pub(super) fn takes_plain(&self) -> bool {
+        !self.has_removed_plain.load(Relaxed)
     }
 
     /// Returns the message's id.
@@ -123,6 +132,9 @@ impl<M> Mailbox<M> {
     pub(super) fn remove(&self, runner: &TaskRunner, mut matches: impl FnMut(&M) -> bool) -> usize {
         let mut matches = |message: &M| Predicate::call(&mut matches, message);
         let plain = self.remove_plain(Location::caller(), &mut matches);
+        if !plain.is_empty() {
+            self.has_removed_plain.store(true, Relaxed);
+        }
         let with_options = self.with_cancelable(runner, |items| {
             let ids = items.values().filter(|(_, it)| matches(&it.0)).map(|(id, _)| id);
             Vec::from_iter(Vec::from_iter(ids).into_iter().filter_map(|id| items.remove(id)))

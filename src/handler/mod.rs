@@ -104,6 +104,9 @@ impl<M: Send> Handler<M> {
     #[track_caller]
     pub fn send(&self, message: M) -> Result<(), PostError> {
         let Shared { mailbox, runner, recipient, .. } = &*self.shared;
+        if !mailbox.takes_plain() {
+            return self.message(message).send();
+        }
         runner.submit_with(self.header(), || {
             let (recipient, delivery) = (*recipient, Delivery::Plain(mailbox.push_plain(message)));
             move || deliver::<M>(recipient, delivery)

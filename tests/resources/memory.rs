@@ -335,3 +335,18 @@ fn memory_returns_after_a_burst_from_another_thread() {
     // It has used twice as many queues, and each keeps its spare buffers.
     assert!(taken > 4_000_000 && left < 2 * BYTES_AT_REST, "{left} of {taken} bytes remain");
 }
+
+#[test]
+fn removed_messages_do_not_pile_up_behind_a_barrier() {
+    let main = MessageLoop::new();
+    let local = main.local_runner();
+    let (handler, _barrier) = (local.handler(|(), _| {}), local.raise_barrier());
+    let counted = measure(|| {
+        for _ in 0..100 {
+            (0..BURST / 100).for_each(|_| handler.send(()).unwrap());
+            assert_eq!(handler.remove(|()| true), BURST / 100);
+            run_until_idle();
+        }
+    });
+    assert!(counted.bytes_max < 2_000_000, "they took {} bytes", counted.bytes_max);
+}
