@@ -1,11 +1,16 @@
 //! Chromium's `CancelableTaskTracker`.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::panic::Location;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::runtime::catch;
+use crate::backlog::{Backlog, Charge};
+use crate::collections::Key;
+use crate::runner::When;
+use crate::runtime::{LoopLocals, catch};
+use crate::task::{Flag, Header, Origin};
 use crate::{
     LocalRunner, LocalTaskHandle, PostError, ReplyBuilder, ReplyHandle, TaskBuilder, TaskError,
     TaskHandle, TaskRunner,
@@ -32,10 +37,60 @@ use crate::{
 #[derive(Debug, Default)]
 #[must_use = "dropping it cancels its tasks"]
 pub struct TaskGroup {
-    members: RefCell<Vec<Member>>,
-    /// How many were pending when the finished ones were last forgotten.
-    survivors: Cell<usize>,
+    members: Rc<RefCell<Members>>,
     cancelled: Arc<AtomicBool>,
+}
+
+#[derive(Debug, Default)]
+struct Members {
+    all: Vec<Member>,
+    /// How many were pending when the finished ones were last forgotten.
+    survivors: usize,
+    /// About how many have finished since then, going by their [`Sample`]s.
+    finished: usize,
+}
+
+/// Drops the handles of finished members, once they are no longer borrowed.
+fn forget_finished(cell: &RefCell<Members>) {
+    let mut members = cell.borrow_mut();
+    let finished: Vec<_> = members.all.extract_if(.., |member| !member.is_pending()).collect();
+    let survivors = members.all.len();
+    (members.survivors, members.finished) = (survivors, 0);
+    members.all.shrink_to(4 * survivors + 32);
+    drop((members, finished));
+}
+
+/// Travels with one task in every [`Self::STANDS_FOR`] of a large group. It counts their handles
+/// toward the backlog, and tells the group's loop when it is dropped. So the group forgets a burst
+/// that is over, even if nothing more is posted in it.
+struct Sample {
+    _charge: Option<Charge>,
+    /// The group's loop, and where that keeps a reference to the members.
+    home: Option<(TaskRunner, Key)>,
+    origin: Origin,
+}
+
+impl Sample {
+    const STANDS_FOR: usize = 256;
+
+    fn travel_with<T>(self, task: impl FnOnce() -> T) -> impl FnOnce() -> T {
+        move || (drop(self), task()).1
+    }
+}
+
+impl Drop for Sample {
+    fn drop(&mut self) {
+        let Some((home, key)) = self.home.take() else { return };
+        let tell = move || {
+            let found = LoopLocals::with_current(|all| all.remove::<Weak<RefCell<Members>>>(key));
+            let Some(members) = found.and_then(|members| members.upgrade()) else { return };
+            members.borrow_mut().finished += Self::STANDS_FOR;
+            if 2 * members.borrow().finished >= members.borrow().all.len() {
+                forget_finished(&members);
+            }
+        };
+        let _ = home.submit(Header::at(self.origin).with(Flag::Essential), When::Now, tell);
+    }
 }
 
 #[derive(Debug)]
@@ -79,13 +134,24 @@ impl TaskGroup {
 
     fn add(&self, member: Member) {
         let mut members = self.members.borrow_mut();
-        members.push(member);
-        if members.len() > 2 * self.survivors.get() + 16 {
-            let finished: Vec<_> = members.extract_if(.., |member| !member.is_pending()).collect();
-            self.survivors.set(members.len());
-            members.shrink_to(4 * self.survivors.get() + 32);
-            drop((members, finished));
+        members.all.push(member);
+        if members.all.len() > 2 * members.survivors + 16 {
+            drop(members);
+            forget_finished(&self.members);
         }
+    }
+
+    /// A sample for the next member, if it is to have one.
+    fn sample(&self, backlog: &Arc<Backlog>, origin: Origin) -> Option<Sample> {
+        // A post that is retried while it is refused must not make a sample each time.
+        let is_due = (self.members.borrow().all.len() + 1).is_multiple_of(Sample::STANDS_FOR);
+        (is_due && !backlog.is_full()).then(|| Sample {
+            _charge: backlog.sample(Sample::STANDS_FOR * size_of::<Member>()),
+            home: LocalRunner::current().map(|home| {
+                (home.task_runner(), home.locals().insert(origin, Rc::downgrade(&self.members)))
+            }),
+            origin,
+        })
     }
 }
 
@@ -112,7 +178,11 @@ impl<F: FnOnce() + Send + 'static> TaskBuilder<'_, TaskRunner, F> {
     /// # Errors
     /// As for `post`.
     pub fn post_in(self, group: &TaskGroup) -> Result<(), PostError> {
-        self.post_cancelable().map(|handle| group.add(Member::Task(handle)))
+        let handle = match group.sample(self.runner.backlog(), self.header.origin) {
+            None => self.post_cancelable(),
+            Some(sample) => self.map(|task| sample.travel_with(task)).post_cancelable(),
+        };
+        handle.map(|handle| group.add(Member::Task(handle)))
     }
 }
 
@@ -122,7 +192,11 @@ impl<F: FnOnce() + 'static> TaskBuilder<'_, LocalRunner, F> {
     /// # Errors
     /// As for `post`.
     pub fn post_in(self, group: &TaskGroup) -> Result<(), PostError> {
-        self.post_cancelable().map(|handle| group.add(Member::LocalTask(handle)))
+        let handle = match group.sample(self.runner.backlog(), self.header.origin) {
+            None => self.post_cancelable(),
+            Some(sample) => self.map(|task| sample.travel_with(task)).post_cancelable(),
+        };
+        handle.map(|handle| group.add(Member::LocalTask(handle)))
     }
 }
 
@@ -137,6 +211,10 @@ where
     /// # Errors
     /// As for [`post`](Self::post).
     pub fn post_in(self, group: &TaskGroup) -> Result<(), PostError> {
-        self.post_cancelable().map(|handle| group.add(Member::Reply(handle)))
+        let handle = match group.sample(self.task().runner.backlog(), self.task().header.origin) {
+            None => self.post_cancelable(),
+            Some(sample) => self.map(|task| sample.travel_with(task)).post_cancelable(),
+        };
+        handle.map(|handle| group.add(Member::Reply(handle)))
     }
 }

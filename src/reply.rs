@@ -129,6 +129,17 @@ fn remove_reply<R: 'static>(home: &LocalRunner, key: Key) -> bool {
     home.locals().remove::<Reply<R>>(key).is_some()
 }
 
+impl<'a, F, R> ReplyBuilder<'a, F, R> {
+    pub(crate) fn task(&self) -> &TaskBuilder<'a, TaskRunner, F> {
+        &self.task
+    }
+
+    /// The same options and reply around another task.
+    pub(crate) fn map<G>(self, wrap: impl FnOnce(F) -> G) -> ReplyBuilder<'a, G, R> {
+        ReplyBuilder { task: self.task.map(wrap), reply: self.reply, home: self.home }
+    }
+}
+
 impl<F, R> fmt::Debug for ReplyBuilder<'_, F, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("ReplyBuilder").field(&self.task).finish()

@@ -81,6 +81,9 @@ fn local_ways<const BYTES: usize>() -> Vec<Way> {
             with_local(|to, _| to.task(carrying::<BYTES>()).post_cancelable())
         }),
         ("local future", |_| with_local(|to, _| to.spawn_local(std::future::ready([0_u8; BYTES])))),
+        ("local delayed in a group", |_| {
+            with_local(|to, group| to.task(carrying::<BYTES>()).delay(HOUR).post_in(group))
+        }),
     ]
 }
 

@@ -288,6 +288,23 @@ fn memory_returns_after_a_group_is_dropped() {
 }
 
 #[test]
+fn memory_returns_after_a_burst_in_a_group_that_lives_on() {
+    let posts: [fn(&LocalRunner, &TaskRunner, &TaskGroup) -> _; _] = [
+        |local, _, group| local.task(|| {}).post_in(group),
+        |_, runner, group| runner.task(|| {}).post_in(group),
+        |_, runner, group| runner.task(|| {}).reply(|_| {}).post_in(group),
+    ];
+    for post in posts {
+        assert_memory_returns(|local| {
+            let (group, runner) = (TaskGroup::new(), local.task_runner());
+            local.task(|| {}).delay(HOUR).post_in(&group).unwrap();
+            (0..BURST / 2).for_each(|_| post(local, &runner, &group).unwrap());
+            group
+        });
+    }
+}
+
+#[test]
 fn memory_returns_after_bound_values_and_their_calls_even_if_the_last_stays() {
     assert_memory_returns(|local| {
         let runner = local.task_runner();
