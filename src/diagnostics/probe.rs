@@ -1,10 +1,12 @@
 //! The poster's half: what is noted about a task as it is posted.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use tracing::Span;
 
 use super::{Monitor, TaskBacktrace, span};
+use crate::backlog::{Backlog, Charge};
 use crate::sync::real_now;
 use crate::task::Header;
 use crate::time::{Clock, Time};
@@ -32,6 +34,7 @@ pub(super) struct Lineage {
     pub(super) span: Option<Span>,
     /// The backtrace of the task that posted it.
     pub(super) parent: Option<TaskBacktrace>,
+    charge: Option<Charge>,
 }
 
 impl Drop for Lineage {
@@ -41,6 +44,15 @@ impl Drop for Lineage {
 }
 
 impl Probe {
+    /// Counts what it has allocated toward `backlog`.
+    #[inline]
+    pub(crate) fn counted_in(mut self, backlog: &Arc<Backlog>) -> Self {
+        if let Some(lineage) = &mut self.lineage {
+            lineage.charge = backlog.sample(size_of::<Lineage>());
+        }
+        self
+    }
+
     /// Runs `task` under the tools of this thread's loop.
     #[inline]
     pub(crate) fn run(self, task: impl FnOnce()) {
@@ -76,6 +88,7 @@ impl Probes {
         Box::new(Lineage {
             span: self.spans.then(|| ignore_panic(|| span::post(header))).flatten(),
             parent: TaskBacktrace::current().filter(|_| self.backtraces),
+            charge: None,
         })
     }
 }

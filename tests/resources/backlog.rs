@@ -153,6 +153,13 @@ fn it_counts_all_work_that_a_running_loop_holds_behind_a_barrier() {
 }
 
 #[test]
+fn it_counts_what_diagnostics_add_to_a_task() {
+    let options = LoopOptions::new().task_spans(true).task_backtraces(true);
+    let ways = [ways_from_any_thread::<0>(), local_ways::<0>()].concat();
+    assert_counted(options, ways, |_, post| bytes_when_full(post, || {}));
+}
+
+#[test]
 fn handlers_with_nothing_pending_take_up_none_of_it() {
     let main =
         MessageLoop::with_options(DefaultPump::new(), LoopOptions::new().backlog_limit(LIMIT));

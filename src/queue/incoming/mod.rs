@@ -137,7 +137,9 @@ impl IncomingQueue {
     /// Notes a task for the diagnostic tools. It may call a `tracing` subscriber.
     #[inline]
     pub(crate) fn probe(&self, header: Header, deadline: Option<Time>) -> Probe {
-        self.probes.probe(header, deadline.map(|time| (&self.clock, time)))
+        self.probes
+            .probe(header, deadline.map(|time| (&self.clock, time)))
+            .counted_in(&self.backlog)
     }
 
     /// Decides whether a post is accepted.
