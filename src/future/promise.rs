@@ -79,9 +79,13 @@ impl<T> Promise<T> {
     }
 
     /// Has a cancel wake `future`. The caller checks for an earlier cancel after this.
+    #[inline]
     pub(super) fn wake_on_cancel(&self, future: &Waker) {
-        let future = Some(future.clone());
-        self.0.iter().for_each(|shared| shared.state.lock().future.clone_from(&future));
+        // Nobody can cancel a future that was detached.
+        if let Some(shared) = self.0.as_ref().filter(|shared| Arc::strong_count(shared) > 1) {
+            let future = future.clone();
+            shared.state.lock().future = Some(future);
+        }
     }
 
     #[inline]

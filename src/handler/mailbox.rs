@@ -37,7 +37,8 @@ impl<M> Mailbox<M> {
     pub(super) fn new(runner: &TaskRunner, notifier: Notifier) -> Self {
         let (plain_sender, receiver) = mpsc::queue(Sizing::SMALL, runner.backlog());
         let plain = Plain { receiver, received: IdMap::new(runner.backlog(), 0) };
-        let cancelable = CancelableQueue::new(Sizing::SMALL, runner.backlog()).with_notifier(notifier);
+        let cancelable =
+            CancelableQueue::new(Sizing::SMALL, runner.backlog()).with_notifier(notifier);
         let has_removed_plain = AtomicBool::new(false);
         Self { plain_sender, plain: Mutex::new(plain).into(), has_removed_plain, cancelable }
     }

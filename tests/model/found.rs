@@ -133,7 +133,6 @@ fn a_dropped_timer_is_not_running_even_if_its_callback_starts_it() {
 }
 
 #[test]
-#[ignore = "the loop keeps the destructor's panic"]
 fn the_panic_of_a_last_message_is_kept_over_that_of_the_callbacks_destructor() {
     struct PanicsWhenDropped;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Model;
 use super::queue::{Entry, Queue, Work};
-use crate::program::{Filter, Options, Panics, TaskId, When};
+use crate::program::{Filter, Options, TaskId, When};
 use crate::scheduler::{Channel, Handler};
 use crate::trace::Sent;
 use crate::world::{Callback, Job, Lent};
@@ -101,19 +101,8 @@ pub fn make_final(queue: &mut Queue, id: TaskId, key: u64) {
 pub fn deliver(model: &Model, id: TaskId, message: Message) {
     let handler = message.lent.map(|address| Mailbox { address, is_handle: false });
     let lent = handler.as_ref().map_or(Lent::Nothing, |handler| Lent::Handler(handler));
-    let (task, mut panics_when_dropped) = (message.job.task.id, false);
-    model.with_callback(id, |callback| {
-        panics_when_dropped = callback.task().panics == Some(Panics::InDestructor);
-        callback.deliver(message.job, lent);
-    });
+    model.with_callback(id, |callback| callback.deliver(message.job, lent));
     release_if_done(model, id);
-    // The loop drops the callback while the delivery's panic unwinds, and keeps the later panic.
-    // The ignored test in `found.rs` shows that fault, and this lets the other programs go on.
-    let mut state = model.state();
-    if panics_when_dropped && state.first_panic == Some(task) && !state.callbacks.contains_key(&id)
-    {
-        state.queue.mark_unspecified();
-    }
 }
 
 pub fn release(model: &Model, id: TaskId) {
