@@ -248,8 +248,7 @@ impl Reactor {
                 None => self.panic_without_loop.set(Some(payload)),
                 Some(_) => {
                     self.panic_without_loop.set(first);
-                    // Its destructor could panic too.
-                    mem::forget(payload);
+                    discard(payload);
                 }
             }
         }
@@ -265,9 +264,14 @@ impl Reactor {
         drop(self.queue.take());
         match self.panic_without_loop.take() {
             Some(payload) if !thread::panicking() => panic::resume_unwind(payload),
-            payload => mem::forget(payload),
+            payload => discard(payload),
         }
     }
+}
+
+/// Drops a panic's payload, whose destructor could panic too.
+fn discard<T>(payload: T) {
+    let _ = panic::catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(mem::forget);
 }
 
 /// The capacity to shrink a collection to, if a burst has left it mostly empty.
