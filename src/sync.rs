@@ -5,13 +5,17 @@ use std::time::Duration;
 
 pub(crate) use primitives::*;
 
-/// Spins for a few microseconds. Under loom, where time stands still, it returns at once.
+/// Spins for a few microseconds. Under loom, where spinning takes no time, it returns at once.
 pub(crate) fn pause(time: Duration) {
     let end = real_now() + time;
     while real_now() < end && !cfg!(message_loop_loom) {
         spin_loop();
     }
 }
+
+/// Marks a point between two `SeqCst` operations whose order matters. They need no fence.
+#[inline]
+pub(crate) fn keep_seq_cst_order() {}
 
 /// A mutex that ignores poisoning: no panic leaves one of ours half-changed.
 #[derive(Debug, Default)]
@@ -48,15 +52,12 @@ mod primitives {
     pub(crate) use std::thread_local;
     use std::time::Instant;
 
+    pub(crate) use try_lock::TryLock;
+
     #[inline]
     pub(crate) fn real_now() -> Instant {
         Instant::now()
     }
-
-    /// Stands between two `SeqCst` operations whose order matters. Rust keeps that order by
-    /// itself, but loom models it only for fences.
-    #[inline]
-    pub(crate) fn keep_seq_cst_order() {}
 
     /// The standard cell behind loom's interface, through which loom checks each access.
     pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
@@ -74,20 +75,32 @@ mod primitives {
     }
 }
 
-/// A model must be repeatable, so time stands still in it.
+/// A model must be repeatable, so time passes in it only while a thread sleeps for a short time.
 #[cfg(message_loop_loom)]
 mod primitives {
-    use std::ops::Deref;
+    use std::cell::Cell;
+    use std::ops::{Deref, DerefMut};
     use std::sync::atomic::Ordering;
     use std::sync::{Arc, LazyLock};
     use std::time::{Duration, Instant};
 
     pub(crate) use loom::cell::UnsafeCell;
     pub(crate) use loom::hint::spin_loop;
-    pub(crate) use loom::sync::atomic::{AtomicIsize, AtomicPtr, AtomicU32, AtomicU64, fence};
+    pub(crate) use loom::sync::atomic::fence;
     use loom::sync::{Condvar, Mutex};
     pub(crate) use loom::sync::{Mutex as RawMutex, MutexGuard};
     pub(crate) use loom::thread::yield_now;
+
+    type Hook = Box<dyn FnOnce()>;
+
+    // All threads of a model share one real thread, and so share these.
+    std::thread_local! {
+        static ELAPSED: Cell<Duration> = const { Cell::new(Duration::ZERO) };
+        /// A function to call once this many more atomic operations have been made.
+        pub(crate) static AFTER_STEPS: Cell<Option<(usize, Hook)>> = const { Cell::new(None) };
+        /// Whether operations on an `AtomicPtr` are `SeqCst`, whatever they ask for.
+        pub(crate) static POINTERS_ARE_SEQ_CST: Cell<bool> = const { Cell::new(false) };
+    }
 
     macro_rules! model_thread_local {
         ($(#[$doc:meta])* static $name:ident: $type:ty = const $init:block;) => {
@@ -96,25 +109,122 @@ mod primitives {
     }
     pub(crate) use model_thread_local as thread_local;
 
-    #[derive(Debug, Default)]
-    pub(crate) struct AtomicBool(loom::sync::atomic::AtomicBool);
+    /// Wraps loom's atomics, so that a model can stop a thread before any operation on one.
+    macro_rules! atomics {
+        ($($name:ident $(<$param:ident>)? ($value:ty)),*) => {$(
+            #[derive(Debug)]
+            pub(crate) struct $name $(<$param>)? (loom::sync::atomic::$name $(<$param>)?);
 
-    impl AtomicBool {
-        pub(crate) fn new(value: bool) -> Self {
-            Self(loom::sync::atomic::AtomicBool::new(value))
-        }
+            impl $(<$param>)? $name $(<$param>)? {
+                pub(crate) fn new(value: $value) -> Self {
+                    let atomic = loom::sync::atomic::$name::new(value);
+                    // loom lets a `SeqCst` load read an outdated value unless that was stored with
+                    // `SeqCst` too. Rust rules this out for the initial value.
+                    atomic.store(value, Ordering::SeqCst);
+                    Self(atomic)
+                }
+            }
 
-        /// loom lets a swap overwrite a store that it did not read, which Rust rules out.
-        pub(crate) fn store(&self, value: bool, ordering: Ordering) {
-            self.0.swap(value, ordering);
+            impl $(<$param>)? Default for $name $(<$param>)? {
+                fn default() -> Self {
+                    Self::new(Default::default())
+                }
+            }
+
+            impl $(<$param>)? Deref for $name $(<$param>)? {
+                type Target = loom::sync::atomic::$name $(<$param>)?;
+
+                fn deref(&self) -> &Self::Target {
+                    count_step();
+                    &self.0
+                }
+            }
+        )*};
+    }
+
+    atomics! {
+        AtomicBool(bool), AtomicIsize(isize), AtomicPtr<T>(*mut T), AtomicU32(u32), AtomicU64(u64)
+    }
+
+    fn count_step() {
+        match AFTER_STEPS.take() {
+            Some((0, hook)) => hook(),
+            Some((left, hook)) => AFTER_STEPS.set(Some((left - 1, hook))),
+            None => {}
         }
     }
 
-    impl Deref for AtomicBool {
-        type Target = loom::sync::atomic::AtomicBool;
+    impl AtomicBool {
+        /// loom lets a swap overwrite a store that it did not read, which Rust rules out.
+        pub(crate) fn store(&self, value: bool, ordering: Ordering) {
+            self.swap(value, ordering);
+        }
+    }
 
-        fn deref(&self) -> &Self::Target {
-            &self.0
+    impl<T> AtomicPtr<T> {
+        fn at_least(ordering: Ordering) -> Ordering {
+            if POINTERS_ARE_SEQ_CST.get() { Ordering::SeqCst } else { ordering }
+        }
+
+        pub(crate) fn load(&self, ordering: Ordering) -> *mut T {
+            self.deref().load(Self::at_least(ordering))
+        }
+
+        pub(crate) fn compare_exchange(
+            &self,
+            old: *mut T,
+            new: *mut T,
+            success: Ordering,
+            failure: Ordering,
+        ) -> Result<*mut T, *mut T> {
+            self.deref().compare_exchange(old, new, Self::at_least(success), failure)
+        }
+    }
+
+    /// A lock that is only ever tried. loom's mutex would block a thread that tries it.
+    pub(crate) struct TryLock<T> {
+        is_locked: AtomicBool,
+        value: try_lock::TryLock<T>,
+    }
+
+    pub(crate) struct Locked<'a, T> {
+        // The value is let go first, since dropping the other field may switch threads.
+        value: try_lock::Locked<'a, T>,
+        _unlock: Unlock<'a>,
+    }
+
+    struct Unlock<'a>(&'a AtomicBool);
+
+    impl<T> TryLock<T> {
+        pub(crate) fn new(value: T) -> Self {
+            Self { is_locked: AtomicBool::new(false), value: try_lock::TryLock::new(value) }
+        }
+
+        pub(crate) fn try_lock(&self) -> Option<Locked<'_, T>> {
+            (!self.is_locked.swap(true, Ordering::Acquire)).then(|| Locked {
+                value: self.value.try_lock().expect("the flag guards it"),
+                _unlock: Unlock(&self.is_locked),
+            })
+        }
+    }
+
+    impl<T> Deref for Locked<'_, T> {
+        type Target = T;
+
+        fn deref(&self) -> &T {
+            &self.value
+        }
+    }
+
+    impl<T> DerefMut for Locked<'_, T> {
+        fn deref_mut(&mut self) -> &mut T {
+            &mut self.value
+        }
+    }
+
+    impl Drop for Unlock<'_> {
+        fn drop(&mut self) {
+            self.0.store(false, Ordering::Release);
         }
     }
 
@@ -147,19 +257,16 @@ mod primitives {
 
     /// A short timeout is a loop looking again for an unfinished post. A long one never ends.
     pub(crate) fn park_timeout(timeout: Duration) {
-        if timeout < Duration::from_secs(1) { yield_now() } else { park() }
+        if timeout < Duration::from_secs(1) { sleep(timeout) } else { park() }
     }
 
-    pub(crate) fn sleep(_: Duration) {
+    pub(crate) fn sleep(time: Duration) {
+        ELAPSED.set(ELAPSED.get() + time);
         yield_now();
     }
 
-    pub(crate) fn keep_seq_cst_order() {
-        fence(Ordering::SeqCst);
-    }
-
     pub(crate) fn real_now() -> Instant {
-        static FROZEN: LazyLock<Instant> = LazyLock::new(Instant::now);
-        *FROZEN
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        *START + ELAPSED.get()
     }
 }

@@ -20,10 +20,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 
 use crossbeam_utils::CachePadded;
-use try_lock::TryLock;
 
 use crate::backlog::{Backlog, CHUNK_BYTES, SPARE_BYTES_WHILE_BUSY, SPARES_AT_REST};
-use crate::sync::{AtomicPtr, AtomicU64, UnsafeCell, keep_seq_cst_order};
+use crate::sync::{AtomicPtr, AtomicU64, TryLock, UnsafeCell, keep_seq_cst_order};
 
 /// How much memory a queue allocates at a time, and how much it keeps for reuse.
 #[derive(Clone, Copy)]
