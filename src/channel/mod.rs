@@ -22,7 +22,7 @@ use crate::collections::Key;
 use crate::queue::{Notifier, Source, WorkQueue};
 use crate::runner::{SourceGuard, When};
 use crate::runtime::{LoopLocals, NonReentrant, catch};
-use crate::sync::{AtomicU32, keep_seq_cst_order};
+use crate::sync::AtomicU32;
 use crate::task::{Flag, Header, Origin};
 use crate::{LocalRunner, TaskRunner};
 
@@ -66,7 +66,6 @@ struct BlockedSenders {
 impl BlockedSenders {
     #[inline]
     fn wake_one(&self) {
-        keep_seq_cst_order();
         if self.count.load(SeqCst) > 0 {
             let _ = self.signal.0.try_send(());
         }

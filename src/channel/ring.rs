@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use crossbeam_utils::CachePadded;
 use try_lock::TryLock;
 
-use crate::sync::{AtomicIsize, AtomicU64, keep_seq_cst_order};
+use crate::sync::{AtomicIsize, AtomicU64};
 use crate::task::Place;
 
 // A slot's state is one of these, or the place of its value, which is always odd.
@@ -68,7 +68,6 @@ impl<T> Ring<T> {
             return None;
         }
         let index = self.counts.reserved.fetch_add(1, SeqCst) % self.capacity() as u64;
-        keep_seq_cst_order();
         Some(Reservation { slot: &self.slots[index as usize], state: ABANDONED })
     }
 }

@@ -22,7 +22,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use crossbeam_utils::CachePadded;
 
 use crate::backlog::{Backlog, CHUNK_BYTES, SPARE_BYTES_WHILE_BUSY, SPARES_AT_REST};
-use crate::sync::{AtomicPtr, AtomicU64, TryLock, UnsafeCell, keep_seq_cst_order};
+use crate::sync::{AtomicPtr, AtomicU64, TryLock, UnsafeCell};
 
 /// How much memory a queue allocates at a time, and how much it keeps for reuse.
 #[derive(Clone, Copy)]
@@ -194,7 +194,6 @@ impl<T> Shared<T> {
             }
             let next = self.next_block(current);
             if self.tail.block.compare_exchange(block.cast_mut(), next, SeqCst, Relaxed).is_ok() {
-                keep_seq_cst_order();
                 self.backlog.charge(current.bytes());
                 current.left_at.store(self.tail.index.load(SeqCst), Release);
             }
@@ -265,7 +264,6 @@ impl<T> Sender<T> {
     #[inline(always)]
     pub(crate) fn reserve(&self) -> Reservation<'_, T> {
         let index = self.0.tail.index.fetch_add(1, SeqCst);
-        keep_seq_cst_order();
         let mut block = self.0.tail.block.load(SeqCst).cast_const();
         // SAFETY: the unwritten `index` keeps these blocks alive, and its own block's slots.
         unsafe {

@@ -151,3 +151,19 @@ fn the_panic_of_a_last_message_is_kept_over_that_of_the_callbacks_destructor() {
     drop(handler);
     assert_eq!(catch(|| RunLoop::new().run_until_idle().unwrap()), Err(1));
 }
+
+#[test]
+fn an_overdue_post_after_a_barrier_does_not_hold_a_task_that_was_due_before_it() {
+    let (main, (log, ran)) = (MessageLoop::new(), mpsc::channel());
+    let (runner, other_log) = (main.task_runner(), log.clone());
+    let start = runner.now();
+    runner.task(move || other_log.send("due").unwrap()).at(start).post().unwrap();
+    let barrier = runner.raise_barrier();
+    let earlier = start - std::time::Duration::from_millis(1);
+    runner.task(move || log.send("overdue").unwrap()).at(earlier).post().unwrap();
+    RunLoop::new().run_until_idle().unwrap();
+    assert!(ran.try_iter().eq(["due"]));
+    drop(barrier);
+    RunLoop::new().run_until_idle().unwrap();
+    assert!(ran.try_iter().eq(["overdue"]));
+}

@@ -22,7 +22,7 @@ use crate::collections::mpsc::{self, Receiver, Reservation, Sender, Sizing};
 use crate::diagnostics::{Probe, Probes};
 use crate::pump::PumpWaker;
 use crate::queue::Notifier;
-use crate::sync::{AtomicU64, Mutex, fence, keep_seq_cst_order};
+use crate::sync::{AtomicU64, Mutex, fence};
 use crate::task::{Arena, Closure, Flag, Header, Place, Priority, Sendable, Task};
 use crate::time::{Clock, Time};
 
@@ -215,7 +215,6 @@ impl IncomingQueue {
         match deadline {
             Some(Time(time)) if time < self.collect_by.load(SeqCst) => {
                 self.collect_by.fetch_min(time, SeqCst);
-                keep_seq_cst_order();
             }
             Some(_) if self.wake_state.last_wake_failed() => {}
             // The poster of the earlier deadline wakes the loop, if anyone has to.

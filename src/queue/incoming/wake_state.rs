@@ -12,7 +12,7 @@ use std::ops::BitOr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crate::pump::PumpWaker;
-use crate::sync::{AtomicU32, keep_seq_cst_order};
+use crate::sync::AtomicU32;
 
 /// Reasons for the loop to [collect](crate::queue::WorkQueue::collect). A plain post raises none,
 /// because the loop sees it in its queue.
@@ -72,7 +72,6 @@ impl WakeState {
 
     fn set(&self, bits: u32) {
         self.state.fetch_or(bits, SeqCst);
-        keep_seq_cst_order();
     }
 
     /// Announces what the caller has written. It does not wake the loop.

@@ -72,6 +72,7 @@ impl WorkQueue {
         if let Some(time) = now.filter(|_| self.shutdown.is_none() || self.draining) {
             self.release_before(Cut { place: end, time });
         }
+        self.restore_deadlines_before(NO_LIMIT);
         self.collected_to = self.collected_to.max(end);
         // What came during this collection may have missed an earlier item, so it waits for the next.
         if !(self.arrivals.is_empty() && self.cuts.is_empty()) {
@@ -100,17 +101,26 @@ impl WorkQueue {
 
     /// Puts the delayed tasks that were due at a cut just before it, however late the loop looks.
     fn release_before(&mut self, cut: Cut) {
+        self.restore_deadlines_before(cut.place);
         while self.next_deadline <= cut.time {
             let first = self.table.first_deadline();
             self.next_deadline = first.map_or(Time::NEVER, |first| first.time);
-            // A key's generation is the place at which its task was posted.
-            let due = first.filter(|it| it.time <= cut.time && it.key.generation < cut.place);
-            let Some(first) = due else { return };
+            let Some(first) = first.filter(|first| first.time <= cut.time) else { return };
+            // A key's generation is the place at which its task was posted. One that was posted
+            // after the cut, already overdue, must not hide those that were due before it.
+            if first.key.generation > cut.place {
+                self.table.skip(first);
+                continue;
+            }
             let Entry { header, body } = self.table.release(first);
             let header = header.with_place(cut.place - 1);
             self.queue_of(header).collected.push(Entry { header, body });
             self.last_release = cut.time;
         }
+    }
+
+    fn restore_deadlines_before(&mut self, place: Place) {
+        self.next_deadline = self.next_deadline.min(self.table.restore_skipped_before(place));
     }
 
     /// Collects if there is news, for a level that runs no tasks.

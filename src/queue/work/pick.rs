@@ -112,8 +112,9 @@ impl WorkQueue {
             // or constant posting would keep that task from ever running.
             let is_settled = has_collected && (precedes_collection || first.is_none());
             if !is_settled && self.incoming.wake_state.has(news) {
-                if is_idle && first.is_some() {
-                    // An idle task must see every task that could outrank it.
+                if is_idle && first.is_some() || rules.limit != NO_LIMIT {
+                    // An idle task must see every task that could outrank it, and a run that has
+                    // been quit must end even if the flood does not.
                     self.collect(None);
                     has_collected = true;
                 } else {

@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use super::WorkQueue;
 use crate::collections::{Key, Table};
 use crate::queue::incoming::News;
-use crate::sync::{AtomicU64, fence, keep_seq_cst_order};
+use crate::sync::{AtomicU64, fence};
 
 pub(crate) trait Source {
     /// Gives `work` a task for each new item. It runs no user code. Returns false if a sender that
@@ -49,7 +49,6 @@ impl Notifier {
         for (bits, index) in [(&self.notified, self.index), (&self.summary, self.index / 64)] {
             if bits.load(SeqCst) & 1 << (index % 64) == 0 {
                 bits.fetch_or(1 << (index % 64), SeqCst);
-                keep_seq_cst_order();
             }
         }
     }

@@ -4,6 +4,7 @@
 //! ticket among the ready tasks. Cancelling empties its entry. The key is left behind, to be skipped
 //! when its turn comes or swept out once such keys outnumber the live ones.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::deadlines::{Deadline, Deadlines};
@@ -21,6 +22,8 @@ const NOT_IN_LINE: Place = 0;
 pub(super) struct TaskTable {
     table: Table<Task<Local>>,
     deadlines: Deadlines,
+    /// Deadlines that a collection has put aside for a moment, by the place of their post.
+    skipped: BTreeMap<Place, Deadline>,
     /// How many of `deadlines` belong to cancelled tasks.
     stale_deadlines: usize,
     /// About how many tickets do.
@@ -38,6 +41,7 @@ impl TaskTable {
         Self {
             table: Table::default(),
             deadlines: Deadlines::default(),
+            skipped: BTreeMap::new(),
             stale_deadlines: 0,
             stale_tickets: 0,
             meter: Meter::new(backlog),
@@ -124,6 +128,23 @@ impl TaskTable {
             self.deadlines.remove_first(Time(0));
             self.stale_deadlines -= 1;
         }
+    }
+
+    /// Hides `first`, which [`first_deadline`](Self::first_deadline) has just given.
+    pub(super) fn skip(&mut self, first: Deadline) {
+        self.deadlines.remove_first(Time(0));
+        self.skipped.insert(first.key.generation, first);
+    }
+
+    /// Shows the skipped tasks that were posted before `place`, and returns their first deadline.
+    #[inline]
+    pub(super) fn restore_skipped_before(&mut self, place: Place) -> Time {
+        let mut earliest = Time::NEVER;
+        while let Some(entry) = self.skipped.first_entry().filter(|entry| *entry.key() < place) {
+            earliest = earliest.min(entry.get().time);
+            self.deadlines.push(entry.remove());
+        }
+        earliest
     }
 
     /// The time of the `count`th deadline, if that many are before `end`.
