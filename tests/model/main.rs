@@ -29,7 +29,7 @@ fn random_programs_do_what_the_reference_model_does() {
         if expected != actual {
             let same = expected.iter().zip(&actual).take_while(|(a, b)| a == b).count();
             panic!(
-                "{:.6000}\n\nafter {:?}\n\nthe model: {:?}\nthe loop:  {:?}",
+                "{:.20000}\n\nafter {:?}\n\nthe model: {:?}\nthe loop:  {:?}",
                 format!("{program:?}"),
                 &expected[same.saturating_sub(30)..same],
                 &expected[same..expected.len().min(same + 5)],

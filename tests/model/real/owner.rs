@@ -5,11 +5,11 @@ use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use message_loop::{
-    Driver, HostLoop, LocalRunner, LoopOptions, MessageLoop, PendingReason, PendingTask, Pump,
-    PumpWaker, Thread, Wait,
+    Driver, HostLoop, LocalRunner, LoopOptions, MessageLoop, PendingReason, Pump, PumpWaker,
+    Thread, Wait,
 };
 
 use super::{HOME, PATIENCE, Real, home};
@@ -123,10 +123,16 @@ impl Wait for ScriptedPump {
 
     /// A busy loop polls at unspecified times, so an event waits until no task is ready.
     fn poll(&self) -> io::Result<bool> {
-        let is_ready = |task: &PendingTask| task.reason == PendingReason::Ready;
-        let is_busy =
-            || self.world.runs_tasks() && home().runner.pending().tasks().iter().any(is_ready);
-        let dispatches = self.world.has_ready_event() && !is_busy();
+        if !self.world.has_ready_event() {
+            return Ok(false);
+        }
+        let pending = self.world.runs_tasks().then(|| home().runner.pending());
+        let has = |reason| pending.iter().flat_map(|all| all.tasks()).any(|it| it.reason == reason);
+        // The loop has yet to notice a task that is due, which may then be ready. Have it look again.
+        if has(PendingReason::Delayed(Duration::ZERO)) {
+            return Ok(true);
+        }
+        let dispatches = !has(PendingReason::Ready);
         if dispatches {
             self.world.dispatch_ready_event();
         }
