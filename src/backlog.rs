@@ -55,9 +55,10 @@ impl Backlog {
         const SAMPLE_BITS: u32 = 11;
         thread_local!(static RANDOM: Cell<u64> = const { Cell::new(0) });
         // Knuth's linear congruential generator.
-        RANDOM
-            .set(RANDOM.get().wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407));
-        (RANDOM.get() >> (u64::BITS - SAMPLE_BITS) < bytes as u64)
+        let random =
+            RANDOM.get().wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        RANDOM.replace(random);
+        (random >> (u64::BITS - SAMPLE_BITS) < bytes as u64)
             .then(|| Charge::new(self, bytes.max(1 << SAMPLE_BITS)))
     }
 }

@@ -39,7 +39,7 @@ pub(super) fn start<F: Future + 'static>(make: Promised<impl FnOnce() -> F, F::O
     let Some((future, promise)) = make.start(|make| make()) else { return };
     let origin = header.origin;
     let future = Box::pin(Spawned { future: Some(future), promise, origin, was_polled: false });
-    let spare = SPARE.get().filter(|(options, _)| *options == header).inspect(|_| SPARE.set(None));
+    let spare = SPARE.get().filter(|(options, _)| *options == header).and_then(|_| SPARE.take());
     let cell = spare.and_then(|(_, key)| local.locals().get(key));
     cell.unwrap_or_else(|| new_cell(&local, header)).call_or_skip(|cell: &mut FutureCell| {
         cell.future = Some(future);

@@ -1,6 +1,5 @@
 //! The loop itself: it runs what the queues pick, in slices, and rests in the pump between them.
 
-mod batching;
 mod idle;
 mod locals;
 mod mock;

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
-use super::batching::{self, Batching};
 use super::panics::watch_for_thread_exit;
 use super::slice::SliceEnd;
 use super::{Core, catch};
 use crate::RunError;
 use crate::pump::{NextWork, SLICE, Wait};
 use crate::queue::{IncomingQueue, NO_LIMIT, RunLevel};
-use crate::sync::{AtomicBool, AtomicU64, pause};
+use crate::sync::{AtomicBool, AtomicU64};
 use crate::task::Origin;
 use crate::time::RecentTime;
 
@@ -44,19 +43,8 @@ pub(super) fn run(
     let may_hang = nested || !core.panics.are_kept_for_stop.get();
     let mock = core.mock.as_ref().filter(|_| may_hang);
     let hung_at = mock.and_then(|(mock, _)| now.instant.checked_add(mock.timeout));
-    let batching = Batching::new(runs_tasks && core.spinner.may_pause());
-    let mut run = Run {
-        core,
-        pump,
-        quit,
-        origin,
-        nested,
-        runs_tasks,
-        now,
-        last_poll: now.instant,
-        hung_at,
-        batching,
-    };
+    let mut run =
+        Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now.instant, hung_at };
     core.incoming.wake_state.mark_awake();
     if !nested {
         let result = run.until_done(is_done);
@@ -82,7 +70,6 @@ struct Run<'a> {
     last_poll: Instant,
     /// Under mock time, when the run fails the test.
     hung_at: Option<Instant>,
-    batching: Batching,
 }
 
 impl<'a> Run<'a> {
@@ -167,10 +154,6 @@ impl<'a> Run<'a> {
 
     /// Returns once there may be something to do.
     fn rest(&mut self) -> Result<(), RunError> {
-        if self.batching.should_pause(self.core.busy_count.get()) {
-            pause(batching::PAUSE);
-            self.now = RecentTime::now();
-        }
         let start = self.now.instant;
         if self.runs_tasks && self.core.take_remote_work(false) {
             return self.poll_if_due().map(drop);

@@ -50,11 +50,6 @@ impl Spinner {
         }
     }
 
-    /// Whether the loop may burn a moment while other threads post.
-    pub(super) fn may_pause(&self) -> bool {
-        self.enabled && has_many_cores()
-    }
-
     /// `None` if the loop should sleep at once.
     #[inline]
     pub(super) fn start(&self) -> Option<Spin<'_>> {
