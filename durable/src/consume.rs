@@ -1,17 +1,21 @@
 //! Pushing a group's messages to a handler on a loop.
 
+use std::cell::Cell;
 use std::future::{pending, poll_fn};
+use std::iter::successors;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_lite::future::{or, yield_now};
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use message_loop::{LocalRunner, sleep};
+use message_loop::{LocalRunner, sleep, timeout};
 
-use crate::delivery::Delivery;
+use crate::attempts::Outcome;
+use crate::delivery::{Delivery, Verdict};
+use crate::engine::short_reason;
 use crate::error::{Error, ErrorKind, HandlerError, panic_text};
 use crate::group::Group;
 
@@ -19,15 +23,16 @@ use crate::group::Group;
 const PAUSE: Duration = Duration::from_secs(1);
 
 impl Group {
-    /// Hands messages to `handler`, with at most `max_in_flight` unsettled. Run the future on a
+    /// Hands messages to `handler`, at most `max_in_flight` at a time. Run the future on a
     /// loop, with `spawn_local` or `block_on`. The handler need not be `Send`.
     ///
     /// If the handler returns `Ok`, the message is acknowledged. If it returns an error or panics,
-    /// the attempt [fails](Delivery::fail). If the future is dropped, as it is when its loop
-    /// closes, so do the attempts that were under way.
+    /// the attempt [fails](Delivery::fail), unless the error is a [`Verdict`]. If the future is
+    /// dropped, as it is when its loop closes, the attempts that were under way fail too.
     ///
     /// It logs and outlasts an outage, a full disk or a topic's being closed. It ends only with an
-    /// error that cannot pass: the store is closed or damaged, or the group was deleted.
+    /// error that cannot pass, which it also logs: the store is closed, damaged or moved, or the
+    /// group was deleted.
     ///
     /// # Panics
     ///
@@ -65,13 +70,18 @@ impl Group {
                 "`consume` runs on a loop; elsewhere, `pull`"
             );
             let mut stop = pin!(stop.map(|_| None));
+            // An attempt gives up its place once its settlement has begun, so that the next pull
+            // can share that sync.
+            let handling = Cell::new(0);
             let mut running = FuturesUnordered::new();
             let mut failure = None::<Error>;
             let ending = loop {
-                if running.len() == max_in_flight {
-                    running.next().await;
-                }
-                let room = max_in_flight - running.len();
+                // It needs no waker of its own: only the attempts, polled just before, make room.
+                let has_room = |_: &mut Context<'_>| match handling.get() < max_in_flight.max(1) {
+                    true => Poll::Ready(max_in_flight - handling.get()),
+                    false => Poll::Pending,
+                };
+                let room = alongside(&mut running, poll_fn(has_room)).await;
                 let pull = async {
                     if failure.is_some() {
                         sleep(PAUSE).await;
@@ -83,7 +93,9 @@ impl Group {
                     Some(Ok(claims)) => {
                         failure = None;
                         for claimed in claims {
-                            running.push(attempt(&handler, Delivery::new(claimed)));
+                            handling.update(|count| count + 1);
+                            let delivery = Delivery::new(claimed);
+                            running.push(attempt(&handler, group.time_limit, &handling, delivery));
                             // The loop's other work gets a turn between one message and the next.
                             alongside(&mut running, yield_now()).await;
                         }
@@ -94,7 +106,15 @@ impl Group {
                         }
                         failure = Some(error);
                     }
-                    Some(Err(error)) => break Err(error),
+                    Some(Err(error)) => {
+                        // A future that was spawned and detached has nobody to return it to.
+                        if error.kind() == ErrorKind::Closed {
+                            tracing::warn!(?group, %error, "stopped consuming");
+                        } else {
+                            tracing::error!(?group, %error, "stopped consuming");
+                        }
+                        break Err(error);
+                    }
                 }
             };
             while running.next().await.is_some() {}
@@ -122,18 +142,35 @@ async fn alongside<T>(
 
 async fn attempt(
     handler: &impl AsyncFn(&mut Delivery) -> Result<(), HandlerError>,
+    time_limit: Option<Duration>,
+    handling: &Cell<usize>,
     mut delivery: Delivery,
 ) {
     let (offset, attempt) = (delivery.offset, delivery.attempt());
-    let handled = AssertUnwindSafe(async { handler(&mut delivery).await }).catch_unwind().await;
-    let settled = match handled.unwrap_or_else(|panic| Err(panic_text(&*panic).into())) {
-        Ok(()) => delivery.ack(),
-        Err(error) => {
-            tracing::warn!(offset, attempt, %error, "a handler failed");
-            delivery.fail(error)
+    let handled = async {
+        match time_limit {
+            None => handler(&mut delivery).await,
+            Some(limit) => timeout(limit, handler(&mut delivery))
+                .await
+                .unwrap_or_else(|_| Err(format!("the handler took more than {limit:?}").into())),
         }
     };
+    let settled = match AssertUnwindSafe(handled).catch_unwind().await {
+        Ok(Ok(())) => delivery.ack(),
+        Ok(Err(error)) => match verdict_in(&*error) {
+            Some(Verdict::DeadLetter(reason)) => delivery.dead_letter(reason),
+            Some(Verdict::RetryAfter(delay)) => delivery.retry_after(*delay),
+            None => delivery.fail(error),
+        },
+        Err(panic) => delivery.end(Outcome::Panic(short_reason(panic_text(&*panic)))),
+    };
+    handling.update(|count| count - 1);
     if let Err(error) = settled.await {
         tracing::warn!(offset, attempt, %error, "could not settle a message");
     }
+}
+
+/// The verdict that an error is, or was caused by.
+fn verdict_in<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a Verdict> {
+    successors(Some(error), |error| error.source()).find_map(|cause| cause.downcast_ref())
 }

@@ -1,17 +1,18 @@
 //! What each engine provides. No method blocks: the work happens on the store's own thread.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use crate::attempts::Outcome;
 use crate::error::{Error, ErrorKind, HandlerError, Result, ensure};
+use crate::isolation::{Isolation, Permit};
 use crate::message::{DeadLetter, Message, Receipt, Record};
 use crate::options::{Access, GroupOptions, TopicOptions};
 use crate::pending::{ON_STORE_THREAD, Pending};
-
-/// The reason given for a message whose last holder died.
-pub(crate) const LEASE_RAN_OUT: &str = "its lease ran out, so its consumer died or was cut off";
+use crate::room::Room;
+use crate::status::TopicStatus;
 
 /// A user's own statements, to run inside the store's transaction.
 pub(crate) type Sql =
@@ -41,42 +42,53 @@ pub(crate) fn spawn_store<E: StoreEngine + 'static, Serve: FnOnce()>(
 pub(crate) trait StoreEngine: Send + Sync {
     /// Makes or opens a topic. With no options, one that exists keeps its own.
     fn topic(&self, name: &str, options: Option<TopicOptions>) -> Pending<Arc<dyn TopicEngine>>;
+    fn delete_topic(&self, name: &str) -> Pending<()>;
+    /// Lists the topics and their groups, in any order.
+    fn status(&self) -> Pending<Vec<TopicStatus>>;
     fn sql(&self, sql: Sql) -> Pending<()>;
+    fn backup(&self, to: PathBuf) -> Pending<()>;
     fn close(&self) -> Pending<()>;
 }
 
 pub(crate) trait TopicEngine: Send + Sync {
     fn queues(&self) -> u32;
     fn send(&self, message: Message, queue: u32, room: Room) -> Pending<Receipt>;
+    /// The one method that works on the caller's thread, where the connection is.
+    fn send_in(&self, db: &rusqlite::Connection, message: &Message, queue: u32) -> Result<Receipt>;
     fn read(&self, from: u64, max: usize) -> Pending<Vec<Record>>;
     fn access(&self) -> Pending<Access>;
     fn set_access(&self, access: Access) -> Pending<()>;
     fn trim(&self) -> Pending<()>;
-    fn group(&self, name: &str, options: GroupOptions) -> Pending<Arc<dyn GroupEngine>>;
+    /// Trims now and at every interval, and logs failures, until the result is dropped.
+    fn keep_trimming(&self) -> Pending<()>;
+    fn purge(&self) -> Pending<()>;
+    fn group(
+        &self,
+        name: &str,
+        options: GroupOptions,
+        isolation: Isolation,
+    ) -> Pending<Arc<dyn GroupEngine>>;
+    fn delete_group(&self, name: &str) -> Pending<()>;
 }
+
+/// Keeps a topic's retention running while the topic or one of its groups has a handle.
+pub(crate) type Trimming = Arc<Mutex<Pending<()>>>;
 
 pub(crate) trait GroupEngine: Send + Sync {
     fn pull(self: Arc<Self>, max: usize, wait: Duration) -> Pending<Vec<Claimed>>;
     fn backlog(self: Arc<Self>) -> Pending<u64>;
+    fn retry_now(self: Arc<Self>) -> Pending<()>;
+    fn purge(self: Arc<Self>) -> Pending<()>;
     fn dead_letters(self: Arc<Self>, from: u64, max: usize) -> Pending<Vec<DeadLetter>>;
     /// Removes a dead letter, after queueing it again for this group if `replay`.
     fn remove_dead_letter(self: Arc<Self>, number: u64, replay: bool) -> Pending<()>;
     fn delete(self: Arc<Self>) -> Pending<()>;
 }
 
-/// The exclusive right to the first message of a queue. The engine renews it while it exists.
+/// The exclusive right to a message, which lasts until it is settled or this process dies.
 pub(crate) trait Lease: Send + Sync {
-    fn settle(self: Box<Self>, outcome: Outcome) -> Pending<()>;
-}
-
-/// How an attempt ended.
-pub(crate) enum Outcome {
-    /// Done. The statements commit together with the acknowledgement.
-    Ack(Vec<Sql>),
-    /// Failed for this reason: retry, or make a dead letter.
-    Fail(String),
-    /// Nobody saw the message, so it is available again at once.
-    Release,
+    /// Only an acknowledgement comes with writes, which commit together with it.
+    fn settle(self: Box<Self>, outcome: Outcome, writes: Vec<Sql>) -> Pending<()>;
 }
 
 /// Cuts the reason for a failure down to what a dead letter keeps.
@@ -91,17 +103,23 @@ pub(crate) struct Claimed {
     pub record: Record,
     pub attempt: u32,
     /// `None` once the message is settled, which under at-most-once delivery it already is.
-    pub lease: Option<Box<dyn Lease>>,
+    pub lease: Option<(Box<dyn Lease>, Permit)>,
 }
 
 impl Claimed {
-    pub fn settle(&mut self, outcome: Outcome) -> Pending<()> {
+    pub fn settle(&mut self, outcome: Outcome, writes: Vec<Sql>) -> Pending<()> {
         match self.lease.take() {
-            Some(lease) => lease.settle(outcome),
+            Some((lease, permit)) => {
+                // The settlement wakes waiting pulls, which must then find the permit gone.
+                drop(permit);
+                lease.settle(outcome, writes)
+            }
             None => Pending::ready(ensure(
-                !matches!(outcome, Outcome::Ack(writes) if !writes.is_empty()),
+                writes.is_empty()
+                    && !matches!(outcome, Outcome::DeadLetter(_) | Outcome::RetryAfter(_)),
                 ErrorKind::Unsupported,
-                "at-most-once delivery has no acknowledgement for writes to commit with",
+                "at-most-once delivery finished the message before handing it over, so it cannot \
+                 be retried, become a dead letter or commit writes",
             )),
         }
     }
@@ -109,41 +127,8 @@ impl Claimed {
 
 impl Drop for Claimed {
     fn drop(&mut self) {
-        if let Some(lease) = self.lease.take() {
-            drop(lease.settle(Outcome::Release));
+        if self.lease.is_some() {
+            drop(self.settle(Outcome::Release, Vec::new()));
         }
-    }
-}
-
-/// Counts the memory held by a store's unconfirmed sends.
-#[derive(Clone, Default)]
-pub(crate) struct Unconfirmed(Arc<AtomicUsize>);
-
-/// One send's share of [`Unconfirmed`]. The engine drops it before it answers.
-pub(crate) struct Room {
-    total: Unconfirmed,
-    bytes: usize,
-}
-
-impl Unconfirmed {
-    const LIMIT: usize = 256 << 20;
-    const BOOKKEEPING: usize = 256;
-
-    pub fn reserve(&self, message_size: usize) -> Result<Room> {
-        let bytes = message_size + Self::BOOKKEEPING;
-        let before = self.0.fetch_add(bytes, Ordering::Relaxed);
-        let room = Room { total: self.clone(), bytes };
-        ensure(
-            before + bytes <= Self::LIMIT,
-            ErrorKind::Busy,
-            "256 MiB of sends await confirmation; wait for some before sending more",
-        )?;
-        Ok(room)
-    }
-}
-
-impl Drop for Room {
-    fn drop(&mut self) {
-        self.total.0.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }

@@ -23,19 +23,20 @@ pub enum ErrorKind {
     Invalid,
     /// The message is over a size limit.
     TooLarge,
-    /// Too many sends await confirmation. Wait for some, then send again.
+    /// Too many sends await confirmation. [`Topic::send_when_room`](crate::Topic::send_when_room)
+    /// waits instead.
     Busy,
-    /// The topic's [`Access`](crate::Access) forbids this.
+    /// The topic's [`Access`](crate::Access) forbids this, or the file is read-only.
     Denied,
     /// This store's engine cannot give the guarantee that was asked for.
     Unsupported,
-    /// The group was deleted, or there is no such dead letter.
+    /// There is no such topic, group or dead letter, or it was deleted.
     NotFound,
-    /// The delivery's lease ran out, and the message is no longer this member's to settle.
+    /// The message is no longer this member's to settle: another took it over, or it was deleted.
     LeaseLost,
     /// Your own SQL returned an error or panicked. Its writes were rolled back.
     RolledBack,
-    /// The disk, or the server's quota, is full.
+    /// The disk, the server's quota or the stream's limit is full.
     StorageFull,
     /// The file or stream belongs to something else. It was left as it was.
     Foreign,
@@ -43,6 +44,9 @@ pub enum ErrorKind {
     NewerFormat,
     /// The file is damaged. Nothing more is written to it.
     Damaged,
+    /// The file, or one of its side files, was deleted, renamed or replaced while it was open.
+    /// Nothing more is written to it.
+    Moved,
     /// The store was closed.
     Closed,
     /// The engine failed or could not be reached. The operation may still have taken effect.
@@ -60,7 +64,16 @@ impl Error {
     }
 
     pub(crate) fn no_group() -> Self {
-        Self::new(ErrorKind::NotFound, "the group was deleted")
+        Self::new(ErrorKind::NotFound, "the group does not exist, or was deleted")
+    }
+
+    pub(crate) fn no_topic() -> Self {
+        Self::new(ErrorKind::NotFound, "the topic does not exist, or was deleted")
+    }
+
+    pub(crate) fn lease_lost() -> Self {
+        let text = "the message is no longer held: its lease ran out, or it was deleted";
+        Self::new(ErrorKind::LeaseLost, text)
     }
 
     pub(crate) fn no_dead_letter(number: u64) -> Self {

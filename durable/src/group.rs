@@ -5,32 +5,41 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::delivery::Delivery;
-use crate::engine::{Claimed, GroupEngine};
+use crate::engine::{Claimed, GroupEngine, Trimming};
 use crate::error::{ErrorKind, ensure};
 use crate::message::DeadLetter;
 use crate::options::CENTURY;
 use crate::pending::Pending;
-use crate::trimmer::Trimmer;
 
 /// A member of a consumer group. Cheap to clone.
 ///
 /// Each group sees every message of its topic. Its members, in any thread or process, share the
-/// queues: a queue's next message goes to whoever asks, once the one before it has been
-/// acknowledged or has become a dead letter.
+/// work: a message goes to whoever asks, once those before it in the group's
+/// [`Order`](crate::Order) have been acknowledged or have become dead letters.
 #[derive(Clone)]
 pub struct Group {
     name: Arc<str>,
     engine: Arc<dyn GroupEngine>,
-    trimmer: Arc<Trimmer>,
+    pub(crate) time_limit: Option<Duration>,
+    _trimming: Trimming,
 }
 
 impl Group {
-    pub(crate) fn new(name: String, engine: Arc<dyn GroupEngine>, trimmer: Arc<Trimmer>) -> Self {
-        Self { name: name.into(), engine, trimmer }
+    pub(crate) fn new(
+        name: String,
+        engine: Arc<dyn GroupEngine>,
+        time_limit: Option<Duration>,
+        trimming: Trimming,
+    ) -> Self {
+        Self { name: name.into(), engine, time_limit, _trimming: trimming }
     }
 
-    /// Takes up to `max` messages, each from a different queue. It answers as soon as it has any,
-    /// or with none once `wait` has passed and it has looked through the backlog.
+    /// Takes up to `max` messages, none of which waits for another. It answers as soon as it has
+    /// any, or with none once `wait` has passed and it has looked through the backlog.
+    ///
+    /// A message that was in flight when its consumer died comes alone: only once this store's
+    /// other deliveries of the group are settled, and with no more until it is settled too. A store
+    /// hands out one such message at a time, whatever their groups.
     pub fn pull(&self, max: usize, wait: Duration) -> Pending<Vec<Delivery>> {
         self.claim(max, wait).map(|claims| claims.into_iter().map(Delivery::new).collect())
     }
@@ -39,7 +48,6 @@ impl Group {
     pub(crate) fn claim(&self, max: usize, wait: Duration) -> Pending<Vec<Claimed>> {
         Pending::checked(|| {
             ensure(max > 0, ErrorKind::Invalid, "receiving needs room for at least one message")?;
-            self.trimmer.trim_if_due();
             Ok(self.engine.clone().pull(max, wait.min(CENTURY)))
         })
     }
@@ -47,6 +55,18 @@ impl Group {
     /// Counts the messages that the group has yet to finish: waiting, in flight or backing off.
     pub fn backlog(&self) -> Pending<u64> {
         self.engine.clone().backlog()
+    }
+
+    /// Ends the back-offs and the [`retry_after`](Delivery::retry_after) delays of all the group's
+    /// messages. Call it when the cause of their failure is gone, as when the network is back.
+    pub fn retry_now(&self) -> Pending<()> {
+        self.engine.clone().retry_now()
+    }
+
+    /// Empties the group's backlog, as if it had acknowledged it all. Other groups and dead letters
+    /// are not affected. SQLite spares the messages in flight; NATS refuses to settle them.
+    pub fn purge(&self) -> Pending<()> {
+        self.engine.clone().purge()
     }
 
     /// Returns the group's first `max` dead letters whose number is at least `from_number`.

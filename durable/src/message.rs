@@ -1,6 +1,6 @@
 //! Messages, as they are sent and as they are kept.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::error::{ErrorKind, Result, ensure};
 
@@ -25,6 +25,10 @@ pub struct Message {
     pub id: Option<String>,
     /// Whether the message goes ahead of ordinary ones.
     pub urgent: bool,
+    /// How long the message waits before it joins its topic. Zero in a message that has joined.
+    pub delay: Duration,
+    /// For how long, from joining its topic, the message may be delivered.
+    pub time_to_live: Option<Duration>,
 }
 
 impl Message {
@@ -35,7 +39,15 @@ impl Message {
 
     /// An ordinary message with no key, label or id.
     pub fn new(body: impl Into<Vec<u8>>) -> Self {
-        Self { body: body.into(), key: None, label: None, id: None, urgent: false }
+        Self {
+            body: body.into(),
+            key: None,
+            label: None,
+            id: None,
+            urgent: false,
+            delay: Duration::ZERO,
+            time_to_live: None,
+        }
     }
 
     /// Sets the key. Messages without one are dealt to the queues in turn.
@@ -63,6 +75,20 @@ impl Message {
         self
     }
 
+    /// Stores the message now, and has it join the back of its queue once `delay` has passed on
+    /// the wall clock. It holds up no other message meanwhile. NATS refuses delayed messages.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.delay = delay;
+        self
+    }
+
+    /// Drops the message, acknowledged or not, this long after it has joined its topic. An attempt
+    /// that is under way then may finish. NATS refuses a time to live.
+    pub fn time_to_live(mut self, time_to_live: Duration) -> Self {
+        self.time_to_live = Some(time_to_live);
+        self
+    }
+
     /// The bytes of memory that the message holds, if it is within the limits.
     pub(crate) fn checked_size(&self) -> Result<usize> {
         let text = |text: &Option<String>| text.as_ref().map_or(0, String::len);
@@ -85,11 +111,16 @@ impl Message {
     }
 }
 
-/// FNV-1a, with its halves folded together. It picks a key's queue, so it is part of the format.
-pub(crate) fn key_hash(key: &str) -> u32 {
-    let hash = key.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
+/// A key's 64-bit FNV-1a hash. It is part of the stored format.
+pub(crate) fn wide_key_hash(key: &str) -> u64 {
+    key.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
-    });
+    })
+}
+
+/// The wide hash with its halves folded together. It picks a key's queue.
+pub(crate) fn key_hash(key: &str) -> u32 {
+    let hash = wide_key_hash(key);
     (hash ^ (hash >> 32)) as u32
 }
 
@@ -97,7 +128,8 @@ pub(crate) fn key_hash(key: &str) -> u32 {
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub struct Receipt {
-    /// Where the message stands in its topic. Offsets start at 1 and are never reused.
+    /// Where the message stands in its topic. Offsets start at 1 and are never reused. A
+    /// [delayed](Message::delay) message gets one only when it is due, and has 0 here.
     pub offset: u64,
     /// Whether a message with this id was stored before. The offset is then that message's.
     pub duplicate: bool,
@@ -113,7 +145,7 @@ pub struct Record {
     pub offset: u64,
     /// Which of the topic's queues it is in, counted from 0.
     pub queue: u32,
-    /// When it was stored, by the engine's clock.
+    /// When it was stored, or fell due if it was delayed, by the engine's clock.
     pub stored_at: SystemTime,
 }
 

@@ -73,7 +73,7 @@ impl Access {
     }
 }
 
-/// When a topic drops messages. Ages count from the send, and the oldest messages go first.
+/// When a topic drops messages. Ages count from the send, or from the end of its delay.
 #[derive(Clone, Copy, Debug, Eq, PartialEq)]
 #[non_exhaustive]
 pub enum Retention {
@@ -92,6 +92,26 @@ impl Retention {
             Self::MaxAge(age) => (age.min(CENTURY), true),
         }
     }
+}
+
+/// How often a topic that keeps messages for this long applies its retention.
+pub(crate) fn trim_interval(keep: Duration) -> Duration {
+    keep.clamp(Duration::from_secs(1), Duration::from_secs(10))
+}
+
+/// Which of a group's messages wait for each other.
+#[derive(Clone, Copy, Debug, Default, Eq, PartialEq)]
+#[non_exhaustive]
+pub enum Order {
+    /// A message waits for the earlier ones of its queue, and so of its key. At most one message
+    /// of each queue is in flight.
+    #[default]
+    PerQueue,
+    /// A message waits only for the earlier ones of its key, and one without a key for none. NATS
+    /// refuses it.
+    PerKey,
+    /// No message waits for another. NATS refuses it.
+    Unordered,
 }
 
 /// The settings of a topic, for [`Store::topic_with`](crate::Store::topic_with).
@@ -123,7 +143,7 @@ impl TopicOptions {
 
     /// The number of queues, from 1 (the default) to 65,536. It is fixed when the topic is made.
     ///
-    /// A group works on one message of each queue at a time, so this bounds its concurrency.
+    /// Under the default [`Order`], a group works on one message of each queue at a time.
     pub fn queues(self, queues: u32) -> Self {
         Self { queues, ..self }
     }
@@ -173,14 +193,16 @@ impl TopicOptions {
 
 /// The settings of a group's member, for [`Topic::group_with`](crate::Topic::group_with).
 ///
-/// The start and the lease are stored when the group is made, and later values are ignored. The
-/// others apply to the deliveries of this member.
+/// The start, the lease and the order are stored when the group is made. A later start or lease is
+/// ignored, and a different order is refused. The others apply to the deliveries of this member.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct GroupOptions {
     pub(crate) start: u64,
     pub(crate) lease: Duration,
-    pub(crate) attempts: u32,
+    pub(crate) order: Option<Order>,
+    pub(crate) attempts: Option<u32>,
+    pub(crate) time_limit: Option<Duration>,
     first_delay: Duration,
     longest_delay: Duration,
     pub(crate) at_most_once: bool,
@@ -191,7 +213,9 @@ impl Default for GroupOptions {
         Self {
             start: 1,
             lease: Duration::from_secs(10),
-            attempts: 16,
+            order: None,
+            attempts: None,
+            time_limit: None,
             first_delay: Duration::from_secs(1),
             longest_delay: Duration::from_secs(5 * 60),
             at_most_once: false,
@@ -211,15 +235,31 @@ impl GroupOptions {
         Self { start: offset.max(1), ..self }
     }
 
-    /// How long a dead member's messages wait before another gets them: ten seconds by default,
-    /// and at least 100 ms. A live member renews its leases, so a handler may take any time.
+    /// Which messages wait for each other. A new group has [`Order::PerQueue`] by default, and a
+    /// member that does not say takes the group's.
+    pub fn order(self, order: Order) -> Self {
+        Self { order: Some(order), ..self }
+    }
+
+    /// How long a dead member's messages may wait before another gets them: ten seconds by default,
+    /// and at least 100 ms. A live member keeps its messages, however long a handler takes.
     pub fn lease(self, lease: Duration) -> Self {
         Self { lease: lease.min(CENTURY), ..self }
     }
 
-    /// How often a message is tried before it becomes a dead letter. The default is 16.
+    /// How often a message is tried before it becomes a dead letter, however the attempts fail. A
+    /// message whose consumer dies is always tried once more, alone, before it is blamed.
+    ///
+    /// By default, errors are retried until their back-offs add up to a week, and a message is
+    /// given up sooner only after five panics or crashes in a row.
     pub fn attempts(self, attempts: u32) -> Self {
-        Self { attempts, ..self }
+        Self { attempts: Some(attempts), ..self }
+    }
+
+    /// How long a [`consume`](crate::Group::consume) handler may take. Its future is then dropped,
+    /// and the attempt fails as with an error. By default there is no limit.
+    pub fn time_limit(self, limit: Duration) -> Self {
+        Self { time_limit: Some(limit), ..self }
     }
 
     /// The wait after a first failure, which doubles with each further one up to `longest`. The
@@ -234,15 +274,20 @@ impl GroupOptions {
         Self { at_most_once: true, ..self }
     }
 
-    /// The wait after this attempt has failed, or `None` if it was the last.
-    pub(crate) fn delay_after(&self, attempt: u32) -> Option<Duration> {
+    /// The wait after this attempt has failed.
+    pub(crate) fn delay_after(&self, attempt: u32) -> Duration {
         let factor = 2_u32.saturating_pow(attempt.saturating_sub(1));
-        let delay = self.first_delay.saturating_mul(factor).min(self.longest_delay);
-        (attempt < self.attempts).then_some(delay)
+        self.first_delay.saturating_mul(factor).min(self.longest_delay)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        ensure(self.attempts > 0, ErrorKind::Invalid, "a message needs at least one attempt")?;
+        ensure(
+            self.attempts != Some(0),
+            ErrorKind::Invalid,
+            "a message needs at least one attempt",
+        )?;
+        let has_time = self.time_limit != Some(Duration::ZERO);
+        ensure(has_time, ErrorKind::Invalid, "a handler's time limit cannot be zero")?;
         check_period("a lease", self.lease)
     }
 }
@@ -252,11 +297,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn back_off_doubles_up_to_its_limit_and_ends_with_the_attempts() {
+    fn back_off_doubles_up_to_its_limit() {
         let seconds = Duration::from_secs;
-        let options = GroupOptions::new().attempts(100).back_off(seconds(2), seconds(9));
-        let delays = [1, 2, 3, 4, 99, 100].map(|attempt| options.delay_after(attempt));
-        let expected = [Some(2), Some(4), Some(8), Some(9), Some(9), None];
-        assert_eq!(delays, expected.map(|delay| delay.map(seconds)));
+        let options = GroupOptions::new().back_off(seconds(2), seconds(9));
+        let delays = [1, 2, 3, 4, 99].map(|attempt| options.delay_after(attempt));
+        assert_eq!(delays, [2, 4, 8, 9, 9].map(seconds));
     }
 }

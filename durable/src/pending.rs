@@ -21,7 +21,8 @@ thread_local! {
 /// An operation that has already begun. `.await` it on a loop, or [`wait`](Self::wait) elsewhere.
 ///
 /// The result is kept here until you take it, so a full or closed loop cannot lose it. Dropping a
-/// `Pending` does not stop the operation, except that an abandoned pull gives its messages back.
+/// `Pending` does not stop the operation, except that an abandoned pull gives its messages back,
+/// and a send that still waits for room is not made.
 #[must_use = "only the result says whether the operation succeeded"]
 pub struct Pending<T>(BoxFuture<'static, Result<T>>);
 

@@ -4,11 +4,14 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::engine::{StoreEngine, Unconfirmed};
+use crate::engine::StoreEngine;
 use crate::error::{Error, ErrorKind, HandlerError};
+use crate::isolation::InFlight;
 use crate::options::{TopicOptions, check_name};
 use crate::pending::Pending;
-use crate::sqlite;
+use crate::room::Unconfirmed;
+use crate::sqlite::{self, Location};
+use crate::status::TopicStatus;
 use crate::topic::Topic;
 
 /// A SQLite file or a NATS account that holds topics. Clones share one connection and one thread.
@@ -19,6 +22,7 @@ use crate::topic::Topic;
 pub struct Store {
     engine: Arc<dyn StoreEngine>,
     unconfirmed: Unconfirmed,
+    in_flight: InFlight,
 }
 
 impl Store {
@@ -27,11 +31,26 @@ impl Store {
     ///
     /// A URL needs the `nats` feature, and may carry `user:password@` or `token@`.
     pub fn open(location: impl AsRef<Path>) -> Pending<Self> {
-        let path = location.as_ref();
+        Self::open_at(location.as_ref(), false)
+    }
+
+    /// Like [`open`](Self::open), but where that refuses a SQLite database of your own, this adds
+    /// the store's tables to it. [`Topic::send_in`] can then commit with your own writes.
+    ///
+    /// It switches the database to WAL mode. Your tables, `user_version` and `application_id` stay
+    /// as they are.
+    pub fn open_in_database(path: impl AsRef<Path>) -> Pending<Self> {
+        Self::open_at(path.as_ref(), true)
+    }
+
+    fn open_at(path: &Path, is_apps_own: bool) -> Pending<Self> {
         let text = path.to_string_lossy();
         let refuse = |kind, text| Pending::ready(Err(Error::new(kind, text)));
         // A URL is never echoed, nor taken for a file's name: it may hold a password.
         match text.split_once("://") {
+            Some(_) if is_apps_own => {
+                refuse(ErrorKind::Invalid, "a database has a path, not a URL")
+            }
             #[cfg(feature = "nats")]
             Some(("nats" | "tls", _)) => Self::open_nats(&text, async_nats::ConnectOptions::new()),
             #[cfg(not(feature = "nats"))]
@@ -40,13 +59,15 @@ impl Store {
                 "a NATS store needs message-loop-durable's `nats` feature",
             ),
             Some(_) => refuse(ErrorKind::Invalid, "a store's URL starts with nats:// or tls://"),
-            None => sqlite::open(Some(path.to_owned())).map(Self::on),
+            None => {
+                sqlite::open(Location::File { path: path.to_owned(), is_apps_own }).map(Self::on)
+            }
         }
     }
 
     /// Makes a store for express messages: SQLite in memory, gone when it closes.
     pub fn in_memory() -> Pending<Self> {
-        sqlite::open(None).map(Self::on)
+        sqlite::open(Location::Memory).map(Self::on)
     }
 
     /// Connects to NATS with your own credentials, certificates or other options.
@@ -56,7 +77,7 @@ impl Store {
     }
 
     fn on(engine: Arc<dyn StoreEngine>) -> Self {
-        Self { engine, unconfirmed: Unconfirmed::default() }
+        Self { engine, unconfirmed: Unconfirmed::default(), in_flight: InFlight::default() }
     }
 
     /// Opens a topic as it is, or makes it with the default options. A name is any text of 1 to
@@ -77,15 +98,39 @@ impl Store {
             options.unwrap_or_default().check()?;
             let opened = self.engine.topic(name, options);
             let (name, unconfirmed) = (name.to_owned(), self.unconfirmed.clone());
-            Ok(opened.map(|engine| Topic::new(name, engine, unconfirmed)))
+            let in_flight = self.in_flight.clone();
+            Ok(opened.map(|engine| Topic::new(name, engine, unconfirmed, in_flight)))
         })
+    }
+
+    /// Lists the topics and their groups by name, with what each holds. It joins no group.
+    pub fn status(&self) -> Pending<Vec<TopicStatus>> {
+        self.engine.status().map(|mut topics| {
+            topics.sort_by(|a, b| a.name.cmp(&b.name));
+            topics.iter_mut().for_each(|topic| topic.groups.sort_by(|a, b| a.name.cmp(&b.name)));
+            topics
+        })
+    }
+
+    /// Deletes a topic, for every process, with its messages, groups and dead letters.
+    pub fn delete_topic(&self, name: &str) -> Pending<()> {
+        Pending::checked(|| check_name(name).map(|()| self.engine.delete_topic(name)))
+    }
+
+    /// Copies the whole store, your tables included, to a new file that [`open`](Self::open) reads.
+    /// The copy has all that was accepted before the call, and the store works on meanwhile.
+    ///
+    /// The file appears only once it is complete and synced. A path that exists is refused, and so
+    /// is a NATS store.
+    pub fn backup(&self, path: impl AsRef<Path>) -> Pending<()> {
+        self.engine.backup(path.as_ref().to_owned())
     }
 
     /// Runs your own statements on the SQLite file, atomically, on the store's thread. Use it to
     /// make and read the tables that [`Delivery::write_with_ack`](crate::Delivery::write_with_ack)
     /// writes to. NATS refuses.
     ///
-    /// Transactions, pragmas, attachments and changes to the store's `ml_` tables are refused.
+    /// Transactions, pragmas, attachments, new `ml_` tables and changes to the store's are refused.
     pub fn sql<T: Send + 'static>(
         &self,
         statements: impl FnOnce(&rusqlite::Connection) -> Result<T, HandlerError> + Send + 'static,
@@ -100,6 +145,8 @@ impl Store {
 
     /// Finishes the work that was accepted, then closes the store for all its clones. Waiting
     /// pulls and later operations get [`ErrorKind::Closed`].
+    ///
+    /// It gives an error, and still closes, if the store was found damaged or moved.
     pub fn close(&self) -> Pending<()> {
         self.engine.close()
     }

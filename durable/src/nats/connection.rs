@@ -1,7 +1,5 @@
 //! The connection, and the thread whose tokio runtime drives it.
 
-use std::sync::Arc;
-
 use async_nats::jetstream;
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::{ConnectOptions, ServerAddr, Subject};
@@ -11,15 +9,16 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 use super::confirmation::Confirmation;
-use super::nats_error;
-use super::sending::{Outgoing, publish_error, send_all, sending_context};
-use crate::engine::{Room, StoreEngine, spawn_store};
+use super::error::{nats_error, publish_error};
+use super::sending::{Outgoing, send_all, sending_context};
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::message::Receipt;
 use crate::pending::{Pending, Reply};
+use crate::room::Room;
 
 #[derive(Clone)]
 pub(super) struct Connection {
+    pub client: async_nats::Client,
     pub jetstream: jetstream::Context,
     commands: mpsc::UnboundedSender<Command>,
     sends: mpsc::UnboundedSender<Outgoing>,
@@ -33,29 +32,30 @@ enum Command {
     Close(Reply<()>),
 }
 
-pub(crate) fn open(url: &str, options: ConnectOptions) -> Pending<Arc<dyn StoreEngine>> {
-    let url = url.to_owned();
-    spawn_store(move || {
-        let (servers, options) = parse(&url, options)?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(nats_error)?;
-        let connecting = async { options.connect(servers).await.map(sending_context) };
-        let jetstream = runtime.block_on(connecting).map_err(nats_error)?;
+/// Returns the connection, and the loop that serves it on this thread.
+pub(super) fn connect(
+    url: &str,
+    options: ConnectOptions,
+) -> Result<(Connection, impl FnOnce() + use<>)> {
+    let (servers, options) = parse(url, options)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(nats_error)?;
+    let connecting = async { options.connect(servers).await.map(sending_context) };
+    let jetstream = runtime.block_on(connecting).map_err(nats_error)?;
 
-        let (commands, inbox) = mpsc::unbounded_channel();
-        let (sends, outbox) = mpsc::unbounded_channel();
-        let (closing, is_closing) = watch::channel(false);
-        let sending = runtime.spawn(send_all(jetstream.clone(), outbox, is_closing.clone()));
-        let serve = move || {
-            let closed = runtime.block_on(run_all(inbox, closing));
-            let _ = runtime.block_on(sending);
-            drop(runtime);
-            if let Some(reply) = closed {
-                let _ = reply.send(Ok(()));
-            }
-        };
-        Ok((Connection { jetstream, commands, sends, is_closing }, serve))
-    })
+    let (commands, inbox) = mpsc::unbounded_channel();
+    let (sends, outbox) = mpsc::unbounded_channel();
+    let (closing, is_closing) = watch::channel(false);
+    let sending = runtime.spawn(send_all(jetstream.clone(), outbox, is_closing.clone()));
+    let serve = move || {
+        let closed = runtime.block_on(run_all(inbox, closing));
+        let _ = runtime.block_on(sending);
+        drop(runtime);
+        if let Some(reply) = closed {
+            let _ = reply.send(Ok(()));
+        }
+    };
+    Ok((Connection { client: jetstream.client(), jetstream, commands, sends, is_closing }, serve))
 }
 
 /// Moves credentials from the URLs to the options: async-nats would ignore them, and log them.
@@ -112,10 +112,10 @@ impl Connection {
         pending
     }
 
-    /// Publishes outside the order of sends.
-    pub async fn publish(&self, subject: Subject, message: PublishMessage) -> Result<()> {
+    /// Publishes outside the order of sends, and returns the sequence number.
+    pub async fn publish(&self, subject: Subject, message: PublishMessage) -> Result<u64> {
         let published = self.jetstream.send_publish(subject, message).await;
-        published.map_err(publish_error)?.await.map(drop).map_err(publish_error)
+        published.map_err(publish_error)?.await.map(|ack| ack.sequence).map_err(publish_error)
     }
 
     /// Completes once the store has begun to close.

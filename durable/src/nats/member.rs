@@ -1,105 +1,35 @@
-//! A member of a group: its consumers, and finding the queues that have a message.
+//! A member's operations, and chiefly finding the queues that have a message.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subscriber;
-use async_nats::jetstream::ErrorCode;
-use async_nats::jetstream::consumer::{AckPolicy, DeliverPolicy, Info, PullConsumer, pull};
-use async_nats::jetstream::context::ConsumerInfoErrorKind;
-use async_nats::jetstream::stream::ConsumerErrorKind;
+use async_nats::jetstream::consumer::Info;
+use async_nats::jetstream::message::AckKind;
+use futures_util::StreamExt;
 use futures_util::future::join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use super::dead_letters::DeadLetters;
-use super::schedule::{Schedule, Sight};
-use super::topic::NatsTopic;
-use super::{format, nats_error};
+use super::claim::claim;
+use super::error::nats_error;
+use super::format;
+use super::groups::{self, CONCURRENCY, backlog_of, for_each};
+use super::mark::{Mark, State};
+use super::membership::Member;
+use super::schedule::Sight;
 use crate::engine::{Claimed, GroupEngine};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::DeadLetter;
-use crate::options::GroupOptions;
 use crate::pending::{Pending, Reply};
 
-/// How many of a group's consumers are made, asked about or deleted at once.
-const CONCURRENCY: usize = 64;
-
-pub(super) struct Member {
-    pub topic: Arc<NatsTopic>,
-    pub group: String,
-    pub options: GroupOptions,
-    /// One for each queue.
-    pub consumers: Vec<PullConsumer>,
-    pub dead_letters: DeadLetters,
-    schedule: Mutex<Schedule>,
-    /// Tells waiting pulls that the schedule has changed.
-    pub rescheduled: Notify,
-    /// Held while a pull asks the server, so that another does not mistake its queues for empty.
-    asking: tokio::sync::Mutex<()>,
-}
+/// A subscription for hints ends by itself after this many messages. So a member that has stopped
+/// is sent no more, and cannot make the server slow the producers down.
+const HINTS: u64 = 8;
+const PAUSE_BETWEEN_HINTS: Duration = Duration::from_millis(25);
+/// How often a pull that waits for a suspect to be alone looks again.
+const ISOLATION_POLL: Duration = Duration::from_millis(25);
 
 impl Member {
-    pub async fn join(
-        topic: Arc<NatsTopic>,
-        group: String,
-        mut options: GroupOptions,
-    ) -> Result<Self> {
-        let consumer = |queue: u32, mut config: pull::Config| {
-            let (topic, name) = (&topic, format::consumer_name(&group, queue));
-            config.name = Some(name.clone());
-            config.durable_name = Some(name.clone());
-            config.filter_subject = topic.subjects[queue as usize].to_string();
-            async move { topic.stream.get_or_create_consumer(&name, config).await.map_err(nats_error) }
-        };
-        let end = topic.describe().await?.0.state.last_sequence + 1;
-        let mut config = pull::Config {
-            deliver_policy: DeliverPolicy::ByStartSequence {
-                start_sequence: options.start.min(end),
-            },
-            ack_policy: AckPolicy::Explicit,
-            ack_wait: options.lease,
-            max_ack_pending: 1,
-            ..pull::Config::default()
-        };
-        // The first consumer decides for the rest, even if another process began the group.
-        let first = consumer(0, config.clone()).await?;
-        let Info { config: stored, created, .. } = first.cached_info();
-        (config.deliver_policy, config.ack_wait) = (stored.deliver_policy, stored.ack_wait);
-        options.lease = stored.ack_wait;
-        let dead_letters =
-            DeadLetters::open(&topic, &group, created.unix_timestamp_nanos()).await?;
-
-        let queues = topic.subjects.len() as u32;
-        let rest = stream::iter(1..queues).map(|queue| consumer(queue, config.clone()));
-        let mut consumers = vec![first];
-        consumers.extend(rest.buffered(CONCURRENCY).try_collect::<Vec<_>>().await?);
-        Ok(Self {
-            topic,
-            group,
-            options,
-            consumers,
-            dead_letters,
-            schedule: Mutex::new(Schedule::new(queues, options.lease)),
-            rescheduled: Notify::new(),
-            asking: tokio::sync::Mutex::new(()),
-        })
-    }
-
-    pub fn schedule(&self) -> MutexGuard<'_, Schedule> {
-        self.schedule.lock().unwrap()
-    }
-
-    /// Counts a queue's messages: those that are out, and those not yet delivered.
-    async fn unfinished(&self, queue: u32) -> Result<(u64, u64)> {
-        match self.consumers[queue as usize].get_info().await {
-            Ok(info) => Ok((info.num_ack_pending as u64, info.num_pending)),
-            Err(error) if error.kind() == ConsumerInfoErrorKind::NotFound => Err(Error::no_group()),
-            Err(error) => Err(nats_error(error)),
-        }
-    }
-
     async fn pull_until(
         self: &Arc<Self>,
         max: usize,
@@ -109,7 +39,7 @@ impl Member {
         let mut hints = None;
         let mut last_sweep = None;
         loop {
-            self.topic.check_read().await?;
+            self.log.check_read().await?;
             let asking = self.asking.lock().await;
             if reply.is_canceled() {
                 return Ok(Vec::new());
@@ -118,16 +48,25 @@ impl Member {
             if last_sweep.is_none() && Instant::now() >= deadline {
                 self.schedule().sweep(*last_sweep.insert(Instant::now()));
             }
-            let claimed = self.ask(max).await?;
-            if !claimed.is_empty() || last_sweep.is_some_and(|at| self.schedule().is_past(at)) {
+            let has_suspect = self.schedule().has_suspect();
+            let may_take = self.isolation.admit(has_suspect).is_some();
+            let claimed = if may_take { self.ask(max).await? } else { Vec::new() };
+            if !claimed.is_empty()
+                || last_sweep.is_some_and(|at| !may_take || self.schedule().is_past(at))
+            {
                 return Ok(claimed);
             }
             drop(asking);
-            let wake = self.schedule().next().map_or(deadline, |next| next.min(deadline));
+            let next = if may_take {
+                self.schedule().next()
+            } else {
+                Some(Instant::now() + ISOLATION_POLL)
+            };
+            let wake = next.map_or(deadline, |next| next.min(deadline));
             tokio::select! {
                 biased;
                 () = reply.cancellation() => return Ok(claimed),
-                () = self.topic.connection.closing() => return Err(Error::closed()),
+                () = self.log.connection.closing() => return Err(Error::closed()),
                 () = std::future::ready(()), if wake <= Instant::now() => {}
                 () = self.rescheduled.notified() => {}
                 () = sleep_until(wake) => {}
@@ -137,18 +76,25 @@ impl Member {
     }
 
     /// Waits until somebody publishes to the topic, and has the queues concerned asked at once.
-    async fn take_hints(&self, hints: &mut Option<Subscriber>) -> Result<()> {
-        let hints = match hints {
+    async fn take_hints(&self, hints: &mut Option<(Subscriber, u64)>) -> Result<()> {
+        if let Some((_, 0)) = hints {
+            sleep(PAUSE_BETWEEN_HINTS).await;
+            *hints = None;
+        }
+        let (subscriber, left) = match hints {
             Some(hints) => hints,
             None => {
-                let client = self.topic.connection.jetstream.client();
-                let all_queues = format::subject(&self.topic.token, '*');
-                hints.insert(client.subscribe(all_queues).await.map_err(nats_error)?)
+                let all_queues = format::subject(&self.log.token, '*');
+                let subscribing = self.log.connection.client.subscribe(all_queues);
+                let mut subscriber = subscribing.await.map_err(nats_error)?;
+                subscriber.unsubscribe_after(HINTS).await.map_err(nats_error)?;
+                hints.insert((subscriber, HINTS))
             }
         };
-        let published = hints.ready_chunks(1024).next().await;
-        let published = published.ok_or_else(|| nats_error("the connection was closed"))?;
-        let queues = published.iter().filter_map(|message| format::queue_of(&message.subject));
+        let published = subscriber.ready_chunks(HINTS as usize).next().await;
+        *left = published.as_ref().map_or(0, |some| left.saturating_sub(some.len() as u64));
+        let queues =
+            published.iter().flatten().filter_map(|message| format::queue_of(&message.subject));
         queues.for_each(|queue| self.schedule().hint(queue));
         Ok(())
     }
@@ -157,19 +103,15 @@ impl Member {
     async fn ask(self: &Arc<Self>, max: usize) -> Result<Vec<Claimed>> {
         let mut failure = None;
         let due = self.schedule().take_due(CONCURRENCY);
-        let counts = join_all(due.iter().map(|&queue| self.unfinished(queue))).await;
-        for (queue, count) in due.into_iter().zip(counts) {
-            let sight = match count {
-                Ok((1.., _)) => Sight::Out,
-                Ok((0, 1..)) => Sight::Available,
-                Ok((0, 0)) | Err(_) => Sight::Nothing,
-            };
-            self.schedule().saw(queue, sight);
-            failure = failure.or(count.err());
+        let sights = join_all(due.iter().map(|&queue| self.look(queue))).await;
+        for (queue, sight) in due.into_iter().zip(sights) {
+            self.schedule().saw(queue, *sight.as_ref().unwrap_or(&Sight::Nothing));
+            failure = failure.or(sight.err());
         }
         let line = self.schedule().take_line(max);
         let mut claimed = Vec::new();
-        for fetched in join_all(line.into_iter().map(|(queue, wait)| self.claim(queue, wait))).await
+        for fetched in
+            join_all(line.into_iter().map(|(queue, wait)| claim(self, queue, wait))).await
         {
             match fetched {
                 Ok(fetched) => claimed.extend(fetched),
@@ -182,22 +124,61 @@ impl Member {
         }
     }
 
-    async fn delete_consumer(&self, queue: u32) -> Result<()> {
-        let deleted =
-            self.topic.stream.delete_consumer(&format::consumer_name(&self.group, queue)).await;
-        match deleted {
-            Err(error)
-                if !matches!(error.kind(), ConsumerErrorKind::JetStream(refusal)
-                    if refusal.error_code() == ErrorCode::CONSUMER_NOT_FOUND) =>
-            {
-                Err(nats_error(error))
-            }
-            _ => Ok(()),
-        }
+    async fn look(&self, queue: u32) -> Result<Sight> {
+        let consumer = self.consumer_info(queue).await?;
+        Ok(match (consumer.num_ack_pending, consumer.num_pending) {
+            (1.., _) => Sight::Out,
+            (0, 1..) => Sight::Available,
+            (0, 0) => Sight::Nothing,
+        })
     }
 
-    fn queues(&self) -> stream::Iter<std::ops::Range<u32>> {
-        stream::iter(0..self.consumers.len() as u32)
+    async fn consumer_info(&self, queue: u32) -> Result<Info> {
+        let cursor = &self.queues[queue as usize].cursor;
+        if !cursor.is_verified() {
+            cursor.verify().await?;
+        }
+        cursor.consumer().await
+    }
+
+    /// Ends a queue's back-off.
+    async fn wake(&self, queue: u32) -> Result<()> {
+        let cursor = &self.queues[queue as usize].cursor;
+        let stored = cursor.read().await?;
+        let is_waiting = |mark: &Mark| matches!(mark.state, State::BackingOff | State::Woken);
+        // A back-off from format 1 has no known delivery to refuse, and runs its course.
+        let Some(mut mark) =
+            stored.mark.filter(|mark| is_waiting(mark) && !mark.reply_to.is_empty())
+        else {
+            return Ok(());
+        };
+        if mark.state == State::BackingOff {
+            (mark.state, mark.history.back_offs) =
+                (State::Woken, mark.history.back_offs.saturating_sub(1));
+        }
+        let reply_to = mark.reply_to.clone();
+        match cursor.write_if_room(stored.revision, mark).await {
+            // A member has just taken it.
+            Err(error) if error.kind() == ErrorKind::LeaseLost => return Ok(()),
+            written => written?,
+        };
+        let told = self.log.connection.client.request(reply_to, AckKind::Nak(None).into());
+        told.await.map_err(nats_error)?;
+        self.schedule().wake(queue);
+        self.rescheduled.notify_waiters();
+        Ok(())
+    }
+
+    fn queue_numbers(&self) -> std::ops::Range<u32> {
+        0..self.queues.len() as u32
+    }
+
+    /// Runs an operation on the store's thread.
+    fn run<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+        self: Arc<Self>,
+        operation: impl FnOnce(Arc<Self>) -> F,
+    ) -> Pending<T> {
+        self.log.connection.run(operation(self.clone()))
     }
 }
 
@@ -205,7 +186,7 @@ impl GroupEngine for Member {
     fn pull(self: Arc<Self>, max: usize, wait: Duration) -> Pending<Vec<Claimed>> {
         let (member, deadline) = (self.clone(), Instant::now() + wait);
         let (mut reply, pending) = Pending::channel();
-        self.topic.connection.spawn(async move {
+        self.log.connection.spawn(async move {
             let claimed = member.pull_until(max, deadline, &mut reply).await;
             drop(reply.send(claimed));
         });
@@ -213,30 +194,38 @@ impl GroupEngine for Member {
     }
 
     fn backlog(self: Arc<Self>) -> Pending<u64> {
-        self.clone().topic.connection.run(async move {
-            let counts = self.queues().map(|queue| self.unfinished(queue));
-            let counts: Vec<_> = counts.buffered(CONCURRENCY).try_collect().await?;
-            Ok(counts.into_iter().map(|(out, undelivered)| out + undelivered).sum())
+        self.run(async |member| {
+            let consumers =
+                for_each(member.queue_numbers(), |queue| member.consumer_info(queue)).await?;
+            Ok(consumers.iter().map(backlog_of).sum())
+        })
+    }
+
+    fn retry_now(self: Arc<Self>) -> Pending<()> {
+        self.run(async |member| {
+            for_each(member.queue_numbers(), |queue| member.wake(queue)).await.map(drop)
+        })
+    }
+
+    fn purge(self: Arc<Self>) -> Pending<()> {
+        self.run(async |member| {
+            let log = member.log.describe().await?.0.state;
+            for_each(&member.queues, |queue| queue.cursor.skip_to_end(&log)).await.map(drop)
         })
     }
 
     fn dead_letters(self: Arc<Self>, from: u64, max: usize) -> Pending<Vec<DeadLetter>> {
-        self.clone().topic.connection.run(async move {
-            self.topic.check_read().await?;
-            self.dead_letters.read(from, max).await
+        self.run(async move |member| {
+            member.log.check_read().await?;
+            member.dead_letters.read(from, max).await
         })
     }
 
     fn remove_dead_letter(self: Arc<Self>, number: u64, replay: bool) -> Pending<()> {
-        let connection = &self.clone().topic.connection;
-        connection.run(async move { self.dead_letters.remove(&self.topic, number, replay).await })
+        self.run(async move |member| member.dead_letters.remove(number, replay).await)
     }
 
     fn delete(self: Arc<Self>) -> Pending<()> {
-        self.clone().topic.connection.run(async move {
-            let deletions = self.queues().map(|queue| self.delete_consumer(queue));
-            deletions.buffered(CONCURRENCY).try_collect::<()>().await?;
-            self.dead_letters.clear().await
-        })
+        self.run(async |member| groups::delete(&member.log, &member.group).await)
     }
 }

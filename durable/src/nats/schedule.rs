@@ -35,8 +35,8 @@ struct Queue {
     pause: Duration,
     /// When a fetch is next worth trying although the message is out.
     probe_at: Instant,
-    /// Whether this member set the back-off that ends then.
-    awaits_retry: bool,
+    /// When the back-off that this member set ends. Another process may end it sooner.
+    retry_at: Option<Instant>,
 }
 
 pub(super) struct Schedule {
@@ -44,22 +44,21 @@ pub(super) struct Schedule {
     quiet: BTreeSet<(Instant, u32)>,
     /// The queues to fetch from, and how long each fetch may wait.
     line: VecDeque<(u32, Duration)>,
+    /// The queues whose messages must run alone. They go before the line, one at a time.
+    suspects: VecDeque<u32>,
     lease: Duration,
 }
 
 impl Schedule {
     pub fn new(queues: u32, lease: Duration) -> Self {
         let now = Instant::now();
-        let queue = |_| Queue {
-            look_at: Some(now),
-            pause: FIRST_PAUSE,
-            probe_at: now,
-            awaits_retry: false,
-        };
+        let queue =
+            |_| Queue { look_at: Some(now), pause: FIRST_PAUSE, probe_at: now, retry_at: None };
         Self {
             queues: (0..queues).map(queue).collect(),
             quiet: (0..queues).map(|queue| (now, queue)).collect(),
             line: VecDeque::new(),
+            suspects: VecDeque::new(),
             lease,
         }
     }
@@ -71,15 +70,23 @@ impl Schedule {
         self.quiet.extend(when.map(|when| (when, queue)));
     }
 
+    fn is_idle(&self) -> bool {
+        self.line.is_empty() && !self.has_suspect()
+    }
+
+    pub fn has_suspect(&self) -> bool {
+        !self.suspects.is_empty()
+    }
+
     /// When there is next something to do. It is `None` while the member holds every queue.
     pub fn next(&self) -> Option<Instant> {
         let quiet = self.quiet.first().map(|&(at, _)| at);
-        if self.line.is_empty() { quiet } else { Some(Instant::now()) }
+        if self.is_idle() { quiet } else { Some(Instant::now()) }
     }
 
     /// Whether every queue that was due by then has since been asked.
     pub fn is_past(&self, instant: Instant) -> bool {
-        self.line.is_empty() && self.quiet.first().is_none_or(|&(at, _)| at > instant)
+        self.is_idle() && self.quiet.first().is_none_or(|&(at, _)| at > instant)
     }
 
     /// Takes queues to look at. Each must be given back through `saw`.
@@ -90,9 +97,13 @@ impl Schedule {
         due
     }
 
-    /// Takes queues to fetch from. Each must be given back through `saw`, `finished` or `retry`.
+    /// Takes queues to fetch from. Each must be given back through `saw`, `finished`, `retry` or
+    /// `suspect`.
     pub fn take_line(&mut self, max: usize) -> Vec<(u32, Duration)> {
-        self.line.drain(..max.min(self.line.len())).collect()
+        match self.suspects.pop_front() {
+            Some(queue) => vec![(queue, RETRY_FETCH)],
+            None => self.line.drain(..max.min(self.line.len())).collect(),
+        }
     }
 
     pub fn saw(&mut self, queue: u32, sight: Sight) {
@@ -101,33 +112,51 @@ impl Schedule {
         let (now, state) = (Instant::now(), &mut self.queues[queue as usize]);
         let pause = state.pause;
         state.pause = longest.min(pause * 2);
+        let is_retry = state.retry_at.take_if(|at| *at <= now).is_some();
+        let is_probe =
+            state.probe_at <= now && state.retry_at.is_none_or(|at| at > now + RETRY_FETCH);
         match sight {
             // The pause grows with each fruitless try, so a slow server is given longer.
             Sight::Available => {
                 self.line.push_back((queue, SHORT_FETCH.max(pause.min(RETRY_FETCH))))
             }
-            Sight::Out if state.probe_at <= now => {
+            Sight::Out if is_retry || is_probe => {
                 state.probe_at = now + self.lease / 2;
-                let is_retry = mem::take(&mut state.awaits_retry);
                 self.line.push_back((queue, if is_retry { RETRY_FETCH } else { SHORT_FETCH }));
             }
-            Sight::Out | Sight::Nothing => self.look_at(queue, Some(now + pause)),
+            Sight::Out | Sight::Nothing => {
+                let next = state.retry_at.map_or(now + pause, |at| at.min(now + pause));
+                self.look_at(queue, Some(next));
+            }
         }
     }
 
     /// Gives back a queue whose message is finished.
     pub fn finished(&mut self, queue: u32, successor: Sight) {
         let state = &mut self.queues[queue as usize];
-        (state.pause, state.awaits_retry) = (FIRST_PAUSE, false);
+        (state.pause, state.retry_at) = (FIRST_PAUSE, None);
         state.probe_at = Instant::now() + self.lease / 2;
         self.saw(queue, successor);
     }
 
     /// Gives back a queue whose message is due again after a delay.
     pub fn retry(&mut self, queue: u32, delay: Duration) {
-        let (due, state) = (Instant::now() + delay, &mut self.queues[queue as usize]);
-        (state.pause, state.awaits_retry, state.probe_at) = (FIRST_PAUSE, true, due);
-        self.look_at(queue, Some(due));
+        let (now, state) = (Instant::now(), &mut self.queues[queue as usize]);
+        (state.pause, state.retry_at) = (FIRST_PAUSE, Some(now + delay));
+        state.probe_at = now + self.lease / 2;
+        self.look_at(queue, Some(now + delay.min(LONGEST_PAUSE)));
+    }
+
+    /// Gives back a queue whose message is due, and must run alone.
+    pub fn suspect(&mut self, queue: u32) {
+        self.suspects.push_back(queue);
+    }
+
+    /// Notes that a queue's back-off was ended early.
+    pub fn wake(&mut self, queue: u32) {
+        if self.queues[queue as usize].look_at.is_some() {
+            self.retry(queue, Duration::ZERO);
+        }
     }
 
     /// Notes that a message is on its way to a queue.

@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::Subject;
+use async_nats::jetstream;
 use async_nats::jetstream::context::{
     ContextBuilder, PublishAckFuture, PublishError, PublishErrorKind,
 };
 use async_nats::jetstream::message::PublishMessage;
-use async_nats::jetstream::{self, ErrorCode};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
 use super::confirmation::Confirmation;
-use super::{nats_error, refusal};
-use crate::engine::Room;
-use crate::error::{Error, ErrorKind};
+use super::error::publish_error;
 use crate::message::Receipt;
+use crate::room::Room;
 
 /// How long the server may take to confirm a send. It is async-nats's default for any request.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -116,6 +115,12 @@ async fn confirm(Published { acks, replies, deadline }: Published) -> bool {
         }
     };
     let answered = timeout_at(deadline, collect).await.is_ok();
+    // Whoever started the sends may have dropped their results.
+    match receipts.iter().find_map(|receipt| receipt.as_ref().err()) {
+        Some(error) => tracing::warn!(%error, "a send failed"),
+        None if !answered => tracing::warn!("the server did not confirm a send in time"),
+        None => {}
+    }
     let timed_out = || Err(publish_error(PublishErrorKind::TimedOut.into()));
     let receipts = receipts.into_iter().chain(std::iter::repeat_with(timed_out));
     let (rooms, replies): (Vec<_>, Vec<_>) = replies.into_iter().unzip();
@@ -123,15 +128,4 @@ async fn confirm(Published { acks, replies, deadline }: Published) -> bool {
     replies.iter().zip(receipts).for_each(|(reply, receipt)| reply.fill(receipt));
     drop(replies);
     answered
-}
-
-pub(super) fn publish_error(error: PublishError) -> Error {
-    if error.kind() == PublishErrorKind::MaxPayloadExceeded {
-        Error::new(ErrorKind::TooLarge, error)
-    } else if refusal(&error) == Some(ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM) {
-        // See `format::Settings::apply_to`.
-        Error::new(ErrorKind::Denied, "cannot send to a topic that is read-only or closed")
-    } else {
-        nats_error(error)
-    }
 }

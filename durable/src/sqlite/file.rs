@@ -1,100 +1,145 @@
-//! Opening the file: private if it is new, and untouched unless it is ours and sound.
+//! The store's files: opening them, and noticing when they are no longer where they were.
 
-use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::Duration;
 
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE as NO_CHECKPOINT_ON_CLOSE;
-use rusqlite::{Connection, ErrorCode, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode};
 
+use super::error::{foreign, io_error, read_only, sql_error};
+use super::locks::{Locks, wait_for_lock};
+use super::query::Query;
+use super::{ffi, format};
 use crate::error::{Error, ErrorKind, Result, ensure};
 
-/// "MLDQ", in the file's header.
-const APPLICATION_ID: i32 = 0x4d4c_4451;
-const FORMAT: i32 = 1;
-const SCHEMA: &str = include_str!("schema.sql");
 const SMALLEST_DATABASE: u64 = 512;
-const FOREIGN: &str = "it is not a message-loop store; choose another path";
 
-/// Turns SQLite's error into ours. It is not a `From`, which would be public.
-pub(super) fn sql_error(error: rusqlite::Error) -> Error {
-    use rusqlite::Error::{
-        FromSqlConversionFailure, IntegralValueOutOfRange, InvalidColumnType, Utf8Error,
-    };
-    let is_garbled = matches!(
-        error,
-        FromSqlConversionFailure(..)
-            | IntegralValueOutOfRange(..)
-            | InvalidColumnType(..)
-            | Utf8Error(..)
-    );
-    let code = error.sqlite_error_code();
-    match code {
-        _ if is_garbled || code == Some(ErrorCode::DatabaseCorrupt) => damaged(error),
-        Some(ErrorCode::NotADatabase) => Error::new(ErrorKind::Foreign, FOREIGN),
-        Some(ErrorCode::DiskFull) => {
-            Error::new(ErrorKind::StorageFull, "the disk is full; free some space and try again")
-        }
-        _ => Error::new(ErrorKind::Engine, format_args!("SQLite failed: {error}")),
-    }
+// The database, its write-ahead log, and the log's index in shared memory, as `Files` numbers them.
+const DATABASE: usize = 0;
+const LOG: usize = 1;
+const MEMORY: usize = 2;
+
+/// The files of an open store.
+pub(super) struct Files {
+    paths: [PathBuf; 3],
+    identities: [Option<Identity>; 3],
+    pub locks: Locks,
 }
 
-pub(super) fn damaged(detail: impl std::fmt::Display) -> Error {
-    let text = format!("the store is damaged ({detail}); restore it, or try sqlite3's .recover");
-    Error::new(ErrorKind::Damaged, text)
+/// A file's device and inode.
+type Identity = (u64, u64);
+
+/// The path of one of SQLite's side files.
+pub(super) fn side_file(database: &Path, suffix: &str) -> PathBuf {
+    let mut path = database.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
 }
 
-fn io_error(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::StorageFull => Error::new(ErrorKind::StorageFull, error),
-        _ => Error::new(ErrorKind::Engine, error),
-    }
-}
-
-pub(super) fn open_in_memory() -> Result<Connection> {
-    let mut db = Connection::open_in_memory().map_err(sql_error)?;
-    initialise(&mut db)?;
-    Ok(db)
-}
-
-pub(super) fn open(path: &Path) -> Result<Connection> {
-    open_checked(path).map_err(|error| {
+/// Opens a file: private if it is new, and untouched unless it is ours to use and sound.
+pub(super) fn open(path: &Path, is_apps_own: bool) -> Result<(Connection, Files)> {
+    open_checked(path, is_apps_own).map_err(|error| {
         Error::new(error.kind(), format_args!("cannot open {}: {error}", path.display()))
     })
 }
 
-fn open_checked(path: &Path) -> Result<Connection> {
-    // SQLite gives meanings to relative names such as ":memory:" and "file:x".
-    let path = std::path::absolute(path).map_err(io_error)?;
-    create_private(&path).map_err(io_error)?;
+fn open_checked(path: &Path, is_apps_own: bool) -> Result<(Connection, Files)> {
+    create_private(path).map_err(io_error)?;
+    // SQLite gives meanings to relative names such as ":memory:" and "file:x", and it keeps the
+    // side files beside a link's target.
+    let path = fs::canonicalize(path).map_err(io_error)?;
     let metadata = fs::metadata(&path).map_err(io_error)?;
     // SQLite would take a file of one byte for an empty one, and overwrite it.
-    let is_plausible = metadata.is_file() && !(1..SMALLEST_DATABASE).contains(&metadata.len());
-    ensure(is_plausible, ErrorKind::Foreign, FOREIGN)?;
-
-    let mut log = fs::canonicalize(&path).map_err(io_error)?.into_os_string();
-    log.push("-wal");
-    let had_log = Path::new(&log).exists();
+    if !metadata.is_file() || (1..SMALLEST_DATABASE).contains(&metadata.len()) {
+        return Err(foreign());
+    }
+    let paths = ["", "-wal", "-shm"].map(|suffix| side_file(&path, suffix));
+    let had_log = paths[LOG].exists();
     let mut db = Connection::open(&path).map_err(sql_error)?;
-    db.busy_handler(Some(wait_for_lock)).map_err(sql_error)?;
+    // The first read would make side files with the database's mode, and could not remove them.
+    if ffi::is_read_only(&db) {
+        return Err(read_only());
+    }
+    // Any program that read the database while it was read-only has left such files.
+    for side in [&paths[LOG], &paths[MEMORY]] {
+        if fs::metadata(side).is_ok_and(|side| side.permissions().readonly()) {
+            fs::set_permissions(side, metadata.permissions()).map_err(io_error)?;
+        }
+    }
+    wait_when_busy(&mut db)?;
     keep_log_apart(&db, had_log)?;
-    let snapshot = db.transaction().map_err(sql_error)?;
-    let is_new = is_blank(&snapshot)?;
-    if !is_new {
-        check_soundness(&snapshot)?;
-    }
-    drop(snapshot);
-    keep_log_apart(&db, false)?;
-
     db.execute_batch("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON").map_err(sql_error)?;
-    if is_new {
-        initialise(&mut db)?;
-    }
+    format::prepare(&mut db, is_apps_own)?;
+    keep_log_apart(&db, false)?;
     use_write_ahead_log(&db).map_err(sql_error)?;
-    Ok(db)
+
+    // SQLite makes the side files at the first read in this mode.
+    db.number("SELECT count(*) FROM ml_store", [])?;
+    let locks = Locks::take(&paths[DATABASE], &paths[MEMORY]).map_err(io_error)?;
+    let identities = paths.each_ref().map(|path| identity(path));
+    let is_found = !cfg!(unix) || identities.iter().all(Option::is_some);
+    ensure(is_found, ErrorKind::Engine, "the system cannot say where its files are")?;
+    Ok((db, Files { paths, identities, locks }))
+}
+
+impl Files {
+    pub fn database(&self) -> &Path {
+        &self.paths[DATABASE]
+    }
+
+    /// Refuses unless the next open would find what is written now.
+    pub fn check_in_place(&self) -> Result<()> {
+        (0..self.paths.len()).try_for_each(|file| self.check(file))
+    }
+
+    /// The same, for the one file that a commit writes to.
+    pub fn check_log_in_place(&self) -> Result<()> {
+        self.check(LOG)
+    }
+
+    fn check(&self, file: usize) -> Result<()> {
+        let path = &self.paths[file];
+        ensure(
+            identity(path) == self.identities[file],
+            ErrorKind::Moved,
+            format_args!(
+                "{} was deleted, renamed or replaced while the store was open",
+                path.display()
+            ),
+        )
+    }
+
+    /// Whether some other connection has begun a log in the place of ours.
+    pub fn is_log_replaced(&self) -> bool {
+        identity(&self.paths[LOG]).is_some_and(|now| Some(now) != self.identities[LOG])
+    }
+}
+
+/// It does not ask for the file's times. Once they were asked for, Linux keeps them exactly, and the
+/// log's next sync has to write them too, which nearly doubles its cost.
+#[cfg(target_os = "linux")]
+fn identity(path: &Path) -> Option<Identity> {
+    use rustix::fs::{AtFlags, CWD, StatxFlags, makedev, statx};
+    let file = statx(CWD, path, AtFlags::empty(), StatxFlags::INO).ok()?;
+    Some((makedev(file.stx_dev_major, file.stx_dev_minor), file.stx_ino))
+}
+
+#[cfg(all(unix, not(target_os = "linux")))]
+fn identity(path: &Path) -> Option<Identity> {
+    use std::os::unix::fs::MetadataExt;
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows does not let a file that SQLite has open be deleted or renamed.
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Option<Identity> {
+    None
+}
+
+pub(super) fn wait_when_busy(db: &mut Connection) -> Result<()> {
+    db.busy_handler(Some(wait_for_lock)).map_err(sql_error)
 }
 
 /// Whether closing must leave the write-ahead log as it is, rather than merge it into the file.
@@ -121,59 +166,6 @@ fn create_private(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Waits for another process for about 30 s. SQLite's own handler soon sleeps 100 ms at a time,
-/// and would then rarely find the gap between a busy writer's transactions.
-fn wait_for_lock(tries: i32) -> bool {
-    std::thread::sleep(Duration::from_millis(1));
-    tries < 30_000
-}
-
-/// Whether the database holds nothing yet. If it holds anything but our format, that is an error.
-fn is_blank(db: &Connection) -> Result<bool> {
-    let identity = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
-                    FROM pragma_application_id, pragma_user_version";
-    let identity = db.query_row(identity, [], |row| <(i32, i32, i64)>::try_from(row));
-    match identity.map_err(sql_error)? {
-        (0, 0, 0) => Ok(true),
-        (APPLICATION_ID, FORMAT, _) => Ok(false),
-        (APPLICATION_ID, format, _) if format > FORMAT => Err(Error::newer_format(format)),
-        (APPLICATION_ID, format, _) => Err(damaged(format_args!("there is no format {format}"))),
-        _ => Err(Error::new(ErrorKind::Foreign, FOREIGN)),
-    }
-}
-
-/// Reads every page, since damage that is found only later is found after we have written.
-fn check_soundness(db: &Connection) -> Result<()> {
-    let verdict = db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
-    let verdict = verdict.map_err(sql_error)?;
-    if verdict != "ok" {
-        return Err(damaged(verdict.replace('\n', " ")));
-    }
-    let expected = definitions(&open_in_memory()?).map_err(sql_error)?;
-    match expected.difference(&definitions(db).map_err(sql_error)?).next() {
-        Some((name, _)) => Err(damaged(format_args!("{name} is missing or altered"))),
-        None => Ok(()),
-    }
-}
-
-/// Each table and index, with the names of its columns.
-fn definitions(db: &Connection) -> rusqlite::Result<BTreeSet<(String, Option<String>)>> {
-    let list = "SELECT name, (SELECT group_concat(name) FROM pragma_table_info(t.name))
-                FROM sqlite_schema t WHERE name GLOB 'ml_*'";
-    db.prepare(list)?.query_map([], |row| row.try_into())?.collect()
-}
-
-fn initialise(db: &mut Connection) -> Result<()> {
-    let tx = db.transaction_with_behavior(TransactionBehavior::Immediate).map_err(sql_error)?;
-    // Another process may have got here first.
-    if is_blank(&tx)? {
-        let marks =
-            format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}");
-        tx.execute_batch(&format!("{SCHEMA} {marks}")).map_err(sql_error)?;
-    }
-    tx.commit().map_err(sql_error)
-}
-
 fn use_write_ahead_log(db: &Connection) -> rusqlite::Result<()> {
     // Processes that switch modes at the same moment are refused without the busy handler.
     let mut tries = 0;
@@ -185,17 +177,4 @@ fn use_write_ahead_log(db: &Connection) -> rusqlite::Result<()> {
         }
     }
     db.pragma_update(None, "journal_size_limit", 16 << 20)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn running_out_of_pages_is_reported_as_full_storage() {
-        let db = open_in_memory().unwrap();
-        db.pragma_update(None, "max_page_count", 1).unwrap();
-        let error = db.execute_batch("CREATE TABLE more (x)").unwrap_err();
-        assert_eq!(sql_error(error).kind(), ErrorKind::StorageFull);
-    }
 }

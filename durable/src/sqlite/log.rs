@@ -1,107 +1,199 @@
-//! A topic's log: appending to it, and reading it.
+//! A topic's log: appending to it, at once or after a delay, and reading it.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use rusqlite::Row;
+use rusqlite::{Connection, Row};
 
-use super::file::damaged;
-use super::tx::{Tx, clamped};
-use crate::error::Result;
+use super::error::damaged;
+use super::query::{Query, clamped, end_of, millis, period};
+use crate::error::{Error, Result};
 use crate::message::{Message, Receipt, Record};
 use crate::options::Access;
 
-/// A topic's row.
+/// A topic's row, as of one instant. It is stale once anything else appends.
 pub(super) struct Log {
-    topic: i64,
+    pub topic: i64,
+    now: i64,
     pub access: Access,
+    /// For how long messages are kept, and whether they are then dropped even if unacknowledged.
+    pub keep: i64,
+    pub drops_unacknowledged: bool,
     duplicate_window: i64,
     pub last_offset: i64,
     pub last_urgent_offset: i64,
+    /// When the first of the delayed messages is due.
+    pub next_due: Option<i64>,
 }
 
 /// Reads a row that starts with `urgent, key, label, id, body`.
 pub(super) fn message_in(row: &Row<'_>) -> rusqlite::Result<Message> {
-    let (urgent, key, label, id, body) = row.try_into()?;
-    Ok(Message { body, key, label, id, urgent })
+    let (urgent, key, label, id, body): (_, _, _, _, Vec<u8>) = row.try_into()?;
+    Ok(Message { key, label, id, urgent, ..Message::new(body) })
 }
 
-/// Reads a row of `urgent, key, label, id, body, offset, queue, stored_at`.
+/// A query for records, which ends with the given conditions. Its sixth column says whether the
+/// record is live, given the time as `?2` and the stamp that has just become too old as `?3`.
+macro_rules! select_records {
+    ($rest:literal) => {
+        concat!(
+            "SELECT urgent, key, label, id, body,
+                    coalesce(expires > ?2, 1) AND stored_at > ?3 AS is_live,
+                    offset, queue, stored_at, expires - stored_at
+             FROM ml_messages LEFT JOIN ml_expiries USING (topic, offset) WHERE topic = ?1 AND ",
+            $rest
+        )
+    };
+}
+
+/// Reads a row of `select_records`.
 fn record_in(row: &Row<'_>) -> rusqlite::Result<Record> {
+    let time_to_live = row.get::<_, Option<i64>>(9)?.map(period);
     Ok(Record {
-        message: message_in(row)?,
-        offset: row.get(5)?,
-        queue: row.get(6)?,
-        stored_at: SystemTime::UNIX_EPOCH + Duration::from_millis(row.get(7)?),
+        message: Message { time_to_live, ..message_in(row)? },
+        offset: row.get::<_, i64>(6)? as u64,
+        queue: row.get(7)?,
+        stored_at: SystemTime::UNIX_EPOCH + period(row.get(8)?),
     })
 }
 
 impl Log {
-    pub fn of(tx: &Tx, topic: i64) -> Result<Self> {
-        let (access, duplicate_window, last_offset, last_urgent_offset): (String, _, _, _) = tx
-            .one(
-                "SELECT access, duplicate_window, last_offset, last_urgent_offset
-             FROM ml_topics WHERE id = ?",
-                [topic],
-            )?;
+    /// Reads the row, and first appends up to `max_due` delayed messages that have fallen due.
+    /// Whatever uses a topic does this, so the delays need no timer.
+    pub fn open(db: &Connection, topic: i64, now: i64, max_due: i64) -> Result<Self> {
+        let row = db.first(
+            "SELECT access, keep, drops_unacknowledged, duplicate_window,
+                    max(last_dropped,
+                        coalesce((SELECT max(offset) FROM ml_messages WHERE topic = t.id), 0)),
+                    last_urgent_offset, (SELECT min(due) FROM ml_delayed WHERE topic = t.id)
+             FROM ml_topics t WHERE id = ?",
+            [topic],
+        )?;
+        let (
+            access,
+            keep,
+            drops_unacknowledged,
+            duplicate_window,
+            last_offset,
+            last_urgent_offset,
+            next_due,
+        ): (String, _, _, _, _, _, _) = row.ok_or_else(Error::no_topic)?;
         let access = Access::named(&access).ok_or_else(|| damaged("a topic has no access"))?;
-        Ok(Self { topic, access, duplicate_window, last_offset, last_urgent_offset })
+        let mut log = Self {
+            topic,
+            now,
+            access,
+            keep,
+            drops_unacknowledged,
+            duplicate_window,
+            last_offset,
+            last_urgent_offset,
+            next_due,
+        };
+        if max_due == 0 || next_due.is_none_or(|due| due > now) {
+            return Ok(log);
+        }
+        log.append_due(db, max_due)?;
+        Self::open(db, topic, now, 0)
     }
 
-    /// Appends a producer's message, unless its id has been seen.
-    pub fn send(self, tx: &Tx, message: &Message, queue: u32) -> Result<Receipt> {
-        self.access.check_write()?;
-        if let Some(id) = &message.id {
-            let seen = "SELECT offset FROM ml_ids WHERE topic = ? AND id = ? AND expires >= ?";
-            if let Some((offset,)) = tx.first(seen, (self.topic, id, tx.now))? {
-                return Ok(Receipt { offset, duplicate: true });
+    fn append_due(&mut self, db: &Connection, max: i64) -> Result<()> {
+        let due: Vec<(i64, i64, u32, Option<i64>)> = db.all(
+            "SELECT number, due, queue, time_to_live FROM ml_delayed WHERE topic = ? AND due <= ?
+             ORDER BY due, number LIMIT ?",
+            (self.topic, self.now, max),
+        )?;
+        for (number, due, queue, time_to_live) in due {
+            let take =
+                "DELETE FROM ml_delayed WHERE number = ? RETURNING urgent, key, label, id, body";
+            for mut message in db.rows(take, [number], message_in)? {
+                message.time_to_live = time_to_live.map(period);
+                self.append(db, &message, queue, due, None)?;
             }
-            tx.execute(
+        }
+        Ok(())
+    }
+
+    /// Stores a producer's message, unless its id has been seen.
+    pub fn send(&mut self, db: &Connection, message: &Message, queue: u32) -> Result<Receipt> {
+        self.access.check_write()?;
+        let Message { body, key, label, id, urgent, delay, time_to_live } = message;
+        let offset = if delay.is_zero() { self.last_offset + 1 } else { 0 };
+        if let Some(id) = id {
+            let seen = "SELECT offset FROM ml_ids WHERE topic = ? AND id = ? AND expires >= ?";
+            if let Some((offset,)) = db.first::<(i64,)>(seen, (self.topic, id, self.now))? {
+                return Ok(Receipt { offset: offset as u64, duplicate: true });
+            }
+            db.run(
                 "REPLACE INTO ml_ids (topic, id, offset, expires) VALUES (?, ?, ?, ?)",
-                (self.topic, id, self.last_offset + 1, tx.now + self.duplicate_window),
+                (self.topic, id, offset, self.now + self.duplicate_window),
             )?;
         }
-        let offset = self.append(tx, message, queue, None)?;
-        Ok(Receipt { offset, duplicate: false })
+        if delay.is_zero() {
+            self.append(db, message, queue, self.now, None)?;
+        } else {
+            let (due, time_to_live) = (end_of(*delay, self.now), time_to_live.map(millis));
+            db.run(
+                "INSERT INTO ml_delayed (topic, due, queue, time_to_live, urgent, key, label, id, body)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                (self.topic, due, queue, time_to_live, urgent, key, label, id, body),
+            )?;
+        }
+        Ok(Receipt { offset: offset as u64, duplicate: false })
     }
 
     pub fn append(
-        self,
-        tx: &Tx,
+        &mut self,
+        db: &Connection,
         message: &Message,
         queue: u32,
+        stored_at: i64,
         only_group: Option<i64>,
-    ) -> Result<u64> {
-        let Message { body, key, label, id, urgent } = message;
-        let offset = self.last_offset + 1;
-        tx.execute(
+    ) -> Result<()> {
+        let Message { body, key, label, id, urgent, delay: _, time_to_live } = message;
+        self.last_offset += 1;
+        let offset = self.last_offset;
+        if *urgent {
+            self.last_urgent_offset = offset;
+            db.run(
+                "UPDATE ml_topics SET last_urgent_offset = ? WHERE id = ?",
+                (offset, self.topic),
+            )?;
+        }
+        db.run(
             "INSERT INTO ml_messages
                  (topic, offset, queue, stored_at, only_group, urgent, key, label, id, body)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            (self.topic, offset, queue, tx.now, only_group, urgent, key, label, id, body),
+            (self.topic, offset, queue, stored_at, only_group, urgent, key, label, id, body),
         )?;
-        tx.execute(
-            "UPDATE ml_topics SET last_offset = ?, last_urgent_offset = ? WHERE id = ?",
-            (offset, if *urgent { offset } else { self.last_urgent_offset }, self.topic),
-        )?;
-        Ok(offset as u64)
+        if let Some(time_to_live) = time_to_live {
+            let expiry = (self.topic, offset, stored_at + millis(*time_to_live));
+            db.run("INSERT INTO ml_expiries (topic, offset, expires) VALUES (?, ?, ?)", expiry)?;
+        }
+        Ok(())
     }
 
-    pub fn read(&self, tx: &Tx, from: u64, max: usize) -> Result<Vec<Record>> {
+    /// Messages stamped at or before this have expired, whether or not they were dropped yet.
+    fn too_old(&self) -> i64 {
+        if self.drops_unacknowledged { self.now - self.keep } else { i64::MIN }
+    }
+
+    pub fn read(&self, db: &Connection, from: u64, max: usize) -> Result<Vec<Record>> {
         self.access.check_read()?;
-        tx.rows(
-            "SELECT urgent, key, label, id, body, offset, queue, stored_at FROM ml_messages
-             WHERE topic = ? AND offset >= ? AND only_group IS NULL ORDER BY offset LIMIT +?",
-            (self.topic, clamped(from), clamped(max)),
+        db.rows(
+            select_records!(
+                "offset >= ?4 AND only_group IS NULL AND is_live ORDER BY offset LIMIT ?5"
+            ),
+            (self.topic, self.now, self.too_old(), clamped(from), clamped(max)),
             record_in,
         )
     }
 
-    pub fn record_at(&self, tx: &Tx, offset: i64) -> Result<Record> {
-        let mut found = tx.rows(
-            "SELECT urgent, key, label, id, body, offset, queue, stored_at FROM ml_messages
-             WHERE topic = ? AND offset = ?",
-            (self.topic, offset),
-            record_in,
+    /// A message that some group waits for, unless it has expired.
+    pub fn live_record_at(&self, db: &Connection, offset: i64) -> Result<Option<Record>> {
+        let mut found = db.rows(
+            select_records!("offset = ?4"),
+            (self.topic, self.now, self.too_old(), offset),
+            |row| row.get::<_, bool>(5)?.then(|| record_in(row)).transpose(),
         )?;
         found.pop().ok_or_else(|| damaged("a waiting message is missing"))
     }

@@ -1,4 +1,12 @@
--- Format 1. Times are milliseconds since 1970, and periods are milliseconds.
+-- Format 2. Times are milliseconds since 1970, and periods are milliseconds.
+
+-- One row. The format is here too, as the header of an application's database is not ours.
+CREATE TABLE ml_store (
+    format     INTEGER NOT NULL,
+    id         INTEGER NOT NULL,  -- random; tells this store from others
+    last_topic INTEGER NOT NULL   -- ids are not reused, so a deleted topic's handles stay dead
+) STRICT;
+INSERT INTO ml_store VALUES (2, random(), 0);
 
 CREATE TABLE ml_topics (
     id                   INTEGER PRIMARY KEY,
@@ -8,7 +16,9 @@ CREATE TABLE ml_topics (
     keep                 INTEGER NOT NULL,
     drops_unacknowledged INTEGER NOT NULL,
     duplicate_window     INTEGER NOT NULL,
-    last_offset          INTEGER NOT NULL DEFAULT 0,
+    -- The highest offset that was dropped, or 0. The log has no gap beyond it. The next offset
+    -- follows this one and those in the log, so a send need not write here.
+    last_dropped         INTEGER NOT NULL DEFAULT 0,
     last_urgent_offset   INTEGER NOT NULL DEFAULT 0
 ) STRICT;
 
@@ -27,6 +37,30 @@ CREATE TABLE ml_messages (
     PRIMARY KEY (topic, offset)
 ) STRICT;
 
+-- The messages that have a time to live.
+CREATE TABLE ml_expiries (
+    topic   INTEGER NOT NULL,
+    offset  INTEGER NOT NULL,
+    expires INTEGER NOT NULL,
+    PRIMARY KEY (topic, offset)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX ml_expiries_in_order ON ml_expiries (topic, expires);
+
+-- Delayed messages, which move to the log when they are due.
+CREATE TABLE ml_delayed (
+    number       INTEGER PRIMARY KEY,
+    topic        INTEGER NOT NULL,
+    due          INTEGER NOT NULL,
+    queue        INTEGER NOT NULL,
+    time_to_live INTEGER,
+    urgent       INTEGER NOT NULL,
+    key          TEXT,
+    label        TEXT,
+    id           TEXT,
+    body         BLOB NOT NULL
+) STRICT;
+CREATE INDEX ml_delayed_in_order ON ml_delayed (topic, due);
+
 -- Producers' ids, which may outlive their messages.
 CREATE TABLE ml_ids (
     topic   INTEGER NOT NULL,
@@ -43,33 +77,40 @@ CREATE TABLE ml_groups (
     name       TEXT NOT NULL,
     lease      INTEGER NOT NULL,
     dispatched INTEGER NOT NULL,  -- the log up to this offset is finished, or in ml_waiting
+    ordering   TEXT NOT NULL DEFAULT 'queue',  -- or 'key', or 'none'
+    last_error TEXT,
     UNIQUE (topic, name)
 ) STRICT;
 
--- Each group's queues, filled from the log as its members ask for more.
+-- Each group's lanes, filled from the log as its members ask for more. By the group's ordering, a
+-- lane is a queue's number, a key's 64-bit hash with the top bit set, or a lone message's offset.
 CREATE TABLE ml_waiting (
     grp      INTEGER NOT NULL,
     offset   INTEGER NOT NULL,
-    queue    INTEGER NOT NULL,
+    lane     INTEGER NOT NULL,
     ordinary INTEGER NOT NULL,    -- 0 is urgent, and sorts first
     key_hash INTEGER,
     PRIMARY KEY (grp, offset)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX ml_waiting_in_order ON ml_waiting (grp, queue, ordinary, offset);
+CREATE INDEX ml_waiting_in_order ON ml_waiting (grp, lane, ordinary, offset);
 CREATE INDEX ml_waiting_by_key ON ml_waiting (grp, key_hash) WHERE ordinary AND key_hash NOT NULL;
 
--- The first message of each queue in ml_waiting. Only these are delivered.
+-- The first message of each lane. Only these are delivered.
 CREATE TABLE ml_heads (
-    grp      INTEGER NOT NULL,
-    queue    INTEGER NOT NULL,
-    offset   INTEGER NOT NULL,
-    ordinary INTEGER NOT NULL,
-    attempts INTEGER NOT NULL DEFAULT 0,
-    due      INTEGER NOT NULL DEFAULT 0,  -- when its lease or back-off ends; 0 is available
-    token    INTEGER,                     -- identifies the latest lease
-    PRIMARY KEY (grp, queue)
+    grp       INTEGER NOT NULL,
+    lane      INTEGER NOT NULL,
+    offset    INTEGER NOT NULL,
+    ordinary  INTEGER NOT NULL,
+    attempts  INTEGER NOT NULL DEFAULT 0,
+    due       INTEGER NOT NULL DEFAULT 0,  -- when its lease or back-off ends; 0 is available
+    token     INTEGER,                     -- tells the lease from its holder's others
+    holder    INTEGER,                     -- the open store that has it, as in its lock file's name
+    back_offs INTEGER NOT NULL DEFAULT 0,
+    crashes   INTEGER NOT NULL DEFAULT 0,  -- panics and crashes in a row
+    suspect   INTEGER NOT NULL DEFAULT 0,  -- its holder died, so it is to run alone
+    PRIMARY KEY (grp, lane)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX ml_heads_in_order ON ml_heads (grp, due, ordinary, offset);
+CREATE INDEX ml_heads_in_order ON ml_heads (grp, due, suspect DESC, ordinary, offset);
 
 CREATE TABLE ml_dead_letters (
     number INTEGER PRIMARY KEY AUTOINCREMENT,

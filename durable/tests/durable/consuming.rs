@@ -20,12 +20,12 @@ on_both_stores! {
 }
 
 #[track_caller]
-fn run<T>(main: &MessageLoop, future: impl Future<Output = T>) -> T {
+pub fn run<T>(main: &MessageLoop, future: impl Future<Output = T>) -> T {
     main.local_runner().block_on(timeout(PATIENCE, future)).unwrap().unwrap()
 }
 
 /// Consumes until the handler has been called so many times.
-async fn consume(
+pub async fn consume(
     group: &Group,
     calls: usize,
     max_in_flight: usize,

@@ -1,12 +1,11 @@
-//! Senders and consumers in other processes, which are killed or run out of disk.
+//! Senders and consumers in other processes, which are killed.
 
 use std::collections::{BTreeSet, HashMap};
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
+use crate::consuming::run;
+use crate::process::{Process, started};
 use crate::support::*;
 
 const KILLS: usize = 200;
@@ -29,12 +28,11 @@ fn consume(mut delivery: Delivery, location: &str, report: impl FnOnce(String)) 
     delivery.ack()
 }
 
-/// What the other tests here run in a process of its own. It reports in lines that start with ">".
+/// A sender or a consumer that goes on until it is killed.
 #[test]
 #[ignore = "not a test, but the body of a child process"]
 fn child() {
-    let (role, location) = (env::var("ROLE").unwrap(), env::var("STORE").unwrap());
-    println!("\n>started");
+    let (role, location) = started();
     let store = Store::open(&location).ok();
     if role == "consumer" {
         let group = join(&store);
@@ -52,48 +50,10 @@ fn child() {
         let sends =
             bodies.clone().map(|body| topic.send(Message::new(body).key(&role).label(&label)));
         for (body, send) in bodies.into_iter().zip(sends) {
-            match send.wait() {
-                Ok(_) => println!(">confirmed {body}"),
-                Err(error) => return println!(">refused {:?}", error.kind()),
-            }
+            send.ok();
+            println!(">confirmed {body}");
         }
         thread::sleep(Duration::from_millis(2));
-    }
-}
-
-struct Process {
-    child: Child,
-    reports: mpsc::Receiver<String>,
-}
-
-impl Process {
-    /// Starts `child` as the last arguments of `command`.
-    fn start(mut command: Command, role: &str, place: &Place) -> Self {
-        command.args(["--exact", "crashes::child", "--ignored", "--nocapture"]);
-        command.env("ROLE", role).env("STORE", &place.location).stdout(Stdio::piped());
-        let mut child = command.spawn().unwrap();
-        let lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let (report, reports) = mpsc::channel();
-        let lines = lines.filter_map(|line| line.strip_prefix('>').map(str::to_owned));
-        thread::spawn(move || lines.into_iter().try_for_each(|line| report.send(line)));
-        Self { child, reports }
-    }
-
-    fn report(&self) -> String {
-        self.reports.recv_timeout(PATIENCE).unwrap()
-    }
-
-    /// Sends SIGKILL, and returns the reports that were still unread.
-    fn kill(mut self) -> Vec<String> {
-        assert!(self.child.try_wait().unwrap().is_none(), "the child ended by itself");
-        self.child.kill().unwrap();
-        self.reports.iter().collect()
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
     }
 }
 
@@ -109,8 +69,7 @@ fn kill_repeatedly(place: &Place) -> Vec<String> {
     let mut reports = Vec::new();
     for round in 0..KILLS / 2 {
         let roles = [format!("sender{round}"), "consumer".to_owned()];
-        let processes = roles
-            .map(|role| Process::start(Command::new(env::current_exe().unwrap()), &role, place));
+        let processes = roles.map(|role| Process::start("crashes::child", &role, place));
         // One round in five is cut short while the store opens, and the others in mid-work.
         let reports_awaited = if round % 5 == 4 { 1 } else { 2 };
         for process in &processes {
@@ -131,12 +90,18 @@ fn kill_repeatedly(place: &Place) -> Vec<String> {
     println!("{} confirmed, {} received", confirmed.len(), got.len());
     assert!(confirmed.len() >= KILLS / 4);
     assert_eq!(confirmed.difference(&got).collect::<Vec<_>>(), [] as [&&str; 0], "lost");
+    // A killed consumer's message comes again, but never after a later one of its key.
+    let mut latest = HashMap::new();
+    for body in reports.iter().filter_map(|report| report.strip_prefix("got ")) {
+        let before = latest.insert(body.split_once('/').unwrap().0, body);
+        assert!(before <= Some(body), "{body} came after {before:?}");
+    }
     reports
 }
 
 #[test]
 #[cfg(feature = "nats")]
-fn two_hundred_kills_lose_nothing_on_nats() {
+fn two_hundred_kills_lose_nothing_and_keep_the_order_on_nats() {
     kill_repeatedly(&Place::nats());
 }
 
@@ -162,19 +127,49 @@ fn two_hundred_kills_lose_nothing_and_repeat_no_write_on_sqlite() {
     assert!(bodies(&reports, "confirmed ").is_subset(&bodies(&done, "")));
 }
 
-/// A limit on the size of files stands in for the disk, as it needs no privilege.
 #[test]
-#[cfg(unix)]
-fn a_full_disk_gives_an_error_and_loses_nothing() {
-    let place = Place::sqlite();
-    let mut limited = Command::new("sh");
-    limited.args(["-c", r#"trap "" XFSZ; ulimit -f 2000; exec "$@""#, "sh"]);
-    limited.arg(env::current_exe().unwrap());
-    let reports: Vec<_> = Process::start(limited, "sender", &place).reports.iter().collect();
-    assert_eq!(reports.last().unwrap(), "refused Engine");
+#[ignore = "not a test, but the body of a child process"]
+fn poisoned_consumer() {
+    let group = poisoned_group(&Store::open(started().1).ok());
+    let handler = async |delivery: &mut Delivery| {
+        // The others are still in flight when the poison takes effect.
+        let is_poison = delivery.message.body == b"poison";
+        message_loop::sleep(Duration::from_millis(if is_poison { 20 } else { 60 })).await;
+        if is_poison {
+            std::process::exit(1);
+        }
+        println!(">handled {}", text(&delivery.message));
+        Ok(())
+    };
+    let emptied = async {
+        while group.backlog().await.unwrap() > 0 {
+            message_loop::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    run(&message_loop::MessageLoop::new(), group.consume_until(emptied, 4, handler)).unwrap();
+    println!(">emptied");
+}
 
-    let (confirmed, topic) = (bodies(&reports, "confirmed "), place.topic(1));
-    assert!(!confirmed.is_empty());
-    assert!(confirmed.is_subset(&kept(&topic).split(' ').collect()));
-    send(&topic, "room again");
+fn poisoned_group(store: &Store) -> Group {
+    store.topic("topic").ok().group_with("g", no_back_off().lease(5 * SHORT_LEASE).attempts(2)).ok()
+}
+
+on_both_stores! {
+    a_message_that_kills_its_process_dies_alone,
+}
+
+fn a_message_that_kills_its_process_dies_alone(place: &Place) {
+    send(&place.topic(4), "a poison b c");
+    let mut reports = Vec::new();
+    while !reports.contains(&"emptied".to_owned()) {
+        reports.extend(Process::start("crashes::poisoned_consumer", "", place).reports.iter());
+        assert!(reports.len() < 20, "{reports:?}");
+    }
+    assert_eq!(bodies(&reports, "handled "), ["a", "b", "c"].into());
+    assert_eq!(dead(&poisoned_group(&place.open())), "poison");
+    if !place.is_nats() {
+        let mut locks = place.files();
+        locks.retain(|file| file.to_str().unwrap().contains("-member-"));
+        assert!(locks.len() <= 1, "the dead have left {locks:?}");
+    }
 }

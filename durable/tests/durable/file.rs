@@ -1,27 +1,21 @@
 //! The SQLite file: its format, its privacy, and files that are not what they should be.
 
-use std::path::Path;
 use std::{fs, thread};
 
 use crate::support::*;
 
 /// Written when format 1 was introduced. It must never be regenerated.
-const FORMAT_1: &[u8] = include_bytes!("format-1.db");
+const FORMAT_1: &[u8] = include_bytes!("fixtures/format-1-first.db");
 
-fn holding(bytes: &[u8]) -> Place {
+pub fn holding(bytes: &[u8]) -> Place {
     let place = Place::sqlite();
     fs::write(&place.location, bytes).unwrap();
     place
 }
 
 fn altered(place: Place, sql: &str) -> Place {
-    rusqlite::Connection::open(&place.location).unwrap().execute_batch(sql).unwrap();
+    place.db().execute_batch(sql).unwrap();
     place
-}
-
-fn files_beside(place: &Place) -> Vec<fs::DirEntry> {
-    let directory = Path::new(&place.location).parent().unwrap();
-    fs::read_dir(directory).unwrap().map(Result::unwrap).collect()
 }
 
 #[track_caller]
@@ -31,7 +25,7 @@ fn assert_refused_and_untouched(place: Place, kind: ErrorKind) {
     assert_eq!(error.kind(), kind, "{error}");
     assert!(error.to_string().contains(&place.location));
     assert!(fs::read(&place.location).unwrap() == before);
-    assert_eq!(files_beside(&place).len(), 1);
+    assert_eq!(place.files().len(), 1);
 }
 
 #[test]
@@ -51,7 +45,7 @@ fn a_format_1_file_is_still_read() {
 
 #[test]
 fn a_newer_file_is_refused_and_untouched() {
-    let newer = altered(holding(FORMAT_1), "PRAGMA user_version = 2");
+    let newer = altered(holding(FORMAT_1), "PRAGMA user_version = 3");
     assert_refused_and_untouched(newer, ErrorKind::NewerFormat);
 }
 
@@ -95,8 +89,10 @@ fn the_file_and_its_side_files_are_private() {
     for place in [Place::sqlite(), holding(b"")] {
         let topic = place.topic(1);
         send(&topic, "secret");
-        let mode = |file: &fs::DirEntry| file.metadata().unwrap().permissions().mode() & 0o777;
-        assert_eq!(files_beside(&place).iter().map(mode).collect::<Vec<_>>(), [0o600; 3]);
+        topic.group("g").ok();
+        let mode =
+            |file: &std::path::PathBuf| file.metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!(place.files().iter().map(mode).collect::<Vec<_>>(), [0o600; 4]);
     }
 }
 
@@ -105,9 +101,14 @@ fn the_file_and_its_side_files_are_private() {
 fn a_files_name_is_only_a_name() {
     use std::os::unix::ffi::OsStrExt;
     let directory = tempfile::TempDir::new().unwrap();
-    for name in [&b"file:a?mode=memory"[..], b":memory:", b"caf\xe9 %20\n"] {
+    for name in [&b"file:a?mode=memory"[..], b":memory:", b"caf\xe9 %20\n", &[b'x'; 245]] {
         let path = directory.path().join(std::ffi::OsStr::from_bytes(name));
-        Store::open(&path).ok().close().ok();
+        let store = Store::open(&path).ok();
+        let topic = store.topic("topic").ok();
+        send(&topic, "a");
+        assert_eq!(drain(&topic.group("g").ok()), "a");
+        store.backup(path.with_extension("b")).ok();
+        store.close().ok();
         assert!(path.metadata().unwrap().len() > 0);
     }
     assert_eq!(Store::open(directory.path()).refused(), ErrorKind::Foreign);

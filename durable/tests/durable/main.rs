@@ -15,14 +15,27 @@ macro_rules! on_both_stores {
     };
 }
 
+mod accidents;
 mod consuming;
 mod crashes;
 mod delivery;
 mod file;
+mod fixtures;
+mod inspection;
+mod logs;
 #[cfg(feature = "nats")]
 mod nats;
 #[cfg(feature = "nats")]
+mod nats_crashes;
+#[cfg(feature = "nats")]
+mod nats_limits;
+#[cfg(feature = "nats")]
 mod nats_server;
+mod order;
+mod outbox;
+mod process;
+mod retries;
 mod sqlite;
 mod support;
+mod time;
 mod topics;

@@ -1,22 +1,16 @@
 //! What is particular to NATS: refusals, credentials, TLS, quotas and clusters.
 
 use std::collections::HashSet;
+use std::fmt::Write;
 use std::net::TcpListener;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
-use std::{fmt, fmt::Write};
 
 use async_nats::jetstream::{self, stream::Config};
 
+use crate::logs::Log;
 use crate::nats_server::NatsServer;
 use crate::support::*;
-
-/// Talks to the server directly, as some other program would.
-fn directly<T>(url: &str, act: impl AsyncFnOnce(jetstream::Context) -> T) -> T {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async { act(jetstream::new(async_nats::connect(url).await.unwrap())).await })
-}
 
 #[test]
 fn what_the_engine_cannot_guarantee_is_refused() {
@@ -24,6 +18,16 @@ fn what_the_engine_cannot_guarantee_is_refused() {
     let topic = place.topic(1);
     assert_eq!(topic.send(Message::new("a").urgent()).refused(), ErrorKind::Unsupported);
     assert_eq!(place.open().sql(|_| Ok(())).refused(), ErrorKind::Unsupported);
+    for message in [Message::new("a").delay(PATIENCE), Message::new("a").time_to_live(PATIENCE)] {
+        assert_eq!(topic.send(message).refused(), ErrorKind::Unsupported);
+    }
+    for order in [Order::PerKey, Order::Unordered] {
+        let group = topic.group_with("g", GroupOptions::new().order(order));
+        assert_eq!(group.refused(), ErrorKind::Unsupported);
+    }
+    assert_eq!(place.open().backup("copy").refused(), ErrorKind::Unsupported);
+    let db = rusqlite::Connection::open_in_memory().unwrap();
+    assert_eq!(topic.send_in(&db, Message::new("a")).unwrap_err().kind(), ErrorKind::Unsupported);
     send(&topic, "b");
     let group = topic.group_with("g", no_back_off()).ok();
     let mut delivery = next(&group);
@@ -37,7 +41,7 @@ fn a_foreign_or_newer_stream_is_refused_and_untouched() {
     let place = Place::nats();
     for (name, description, kind) in [
         ("foreign", "somebody else's", ErrorKind::Foreign),
-        ("newer", "message-loop format=2", ErrorKind::NewerFormat),
+        ("newer", "message-loop format=3", ErrorKind::NewerFormat),
     ] {
         let config = Config {
             name: format!("ml-{name}"),
@@ -91,36 +95,9 @@ fn retention_waits_for_a_group_that_is_half_made() {
     assert_eq!(drain(&topic.group("g").ok()), "a");
 }
 
-/// Collects the fields of every event, at every level.
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<String>>);
-
-impl tracing::Subscriber for Log {
-    fn enabled(&self, _: &tracing::Metadata<'_>) -> bool {
-        true
-    }
-    fn event(&self, event: &tracing::Event<'_>) {
-        event.record(&mut |_: &tracing::field::Field, value: &dyn fmt::Debug| {
-            writeln!(self.0.lock().unwrap(), "{value:?}").unwrap();
-        });
-    }
-    fn new_span(&self, _: &tracing::span::Attributes<'_>) -> tracing::Id {
-        tracing::Id::from_u64(1)
-    }
-    fn record(&self, _: &tracing::Id, _: &tracing::span::Record<'_>) {}
-    fn record_follows_from(&self, _: &tracing::Id, _: &tracing::Id) {}
-    fn enter(&self, _: &tracing::Id) {}
-    fn exit(&self, _: &tracing::Id) {}
-}
-
 #[test]
 fn credentials_pass_through_and_reach_no_log() {
-    // The subscriber is global, and would slow every other test down.
-    if !is_alone("nats::credentials_pass_through_and_reach_no_log") {
-        return;
-    }
-    let log = Log::default();
-    tracing::subscriber::set_global_default(log.clone()).unwrap();
+    let Some(log) = Log::capture() else { return };
     let mut said = String::new();
     for (authorization, right) in
         [("user: me, password: 'hunter2/@'", "me:hunter2%2F%40"), ("token: hunter2", "hunter2")]
@@ -135,21 +112,9 @@ fn credentials_pass_through_and_reach_no_log() {
             write!(said, "{:?}", open(wrong).wait().unwrap_err()).unwrap();
         }
     }
-    said += &log.0.lock().unwrap();
+    said += &log.text();
     assert!(said.contains("authorization violation") && said.contains("connected successfully"));
     assert!(!said.contains("hunter2"));
-}
-
-/// Whether this process runs only that test. If not, the test passes in one that does.
-fn is_alone(test: &str) -> bool {
-    if std::env::var_os("DURABLE_ALONE").is_some() {
-        return true;
-    }
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    let output = command.args(["--exact", test]).env("DURABLE_ALONE", "1").output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(report.contains("ok. 1 passed"), "{report}");
-    false
 }
 
 #[test]
@@ -204,16 +169,6 @@ fn cluster() -> Vec<NatsServer> {
         ))
     };
     addresses.into_iter().enumerate().map(node).collect()
-}
-
-/// Tries until the cluster has the leaders that an operation needs.
-fn patiently<T>(start: impl Fn() -> Pending<T>) -> T {
-    let mut result = None;
-    eventually(|| {
-        result = start().wait().inspect_err(|error| println!("{error}")).ok();
-        result.is_some()
-    });
-    result.unwrap()
 }
 
 #[test]
@@ -287,4 +242,16 @@ fn sends_fail_together_when_nobody_confirms_them() {
         // One timeout for each 5,000 would take two minutes.
         assert!(started.elapsed() < Duration::from_secs(60), "{:?}", started.elapsed());
     });
+}
+
+#[test]
+fn a_message_past_the_maximum_age_is_not_delivered() {
+    let (place, age) = (Place::nats(), Duration::from_millis(100));
+    let options = TopicOptions::new().retention(Retention::MaxAge(age));
+    let topic = place.open().topic_with("topic", options).ok();
+    let group = topic.group("g").ok();
+    send(&topic, "stale");
+    // The server's clock cannot be stepped.
+    std::thread::sleep(5 * age);
+    assert_eq!(texts(&group.pull(1, NOW).ok()), "");
 }

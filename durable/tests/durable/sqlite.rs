@@ -117,9 +117,8 @@ fn a_member_that_lost_its_lease_cannot_commit() {
     send(&topic, "a");
     let group = topic.group_with("g", GroupOptions::new().lease(10 * PATIENCE)).ok();
     let mut stale = next(&group);
-    // As if the holder had been suspended until its lease was over.
-    let db = rusqlite::Connection::open(&place.location).unwrap();
-    db.execute("UPDATE ml_heads SET due = 1", []).unwrap();
+    // As if the holder could no longer be found, and its lease was over.
+    place.db().execute("UPDATE ml_heads SET due = 1, holder = 0", []).unwrap();
     let mut fresh = next(&place.topic(1).group("g").ok());
 
     stale.write_with_ack(insert);
@@ -134,12 +133,12 @@ fn a_clock_that_is_put_back_does_not_lengthen_a_back_off() {
     let place = Place::sqlite();
     let topic = place.topic(1);
     send(&topic, "a");
-    let group = topic.group_with("g", no_back_off()).ok();
+    let group = topic.group_with("g", GroupOptions::new().back_off(SHORT_LEASE, HOUR)).ok();
     next(&group).fail("once").ok();
     // As if that had happened while the clock was a year ahead.
     let shift = "BEGIN IMMEDIATE; UPDATE ml_heads SET due = due + 31536000000;
                  UPDATE ml_clock SET latest = latest + 31536000000; COMMIT";
-    rusqlite::Connection::open(&place.location).unwrap().execute_batch(shift).unwrap();
+    place.db().execute_batch(shift).unwrap();
     assert_eq!(next(&group).attempt(), 2);
 }
 
@@ -254,26 +253,6 @@ fn a_pull_that_is_abandoned_before_it_runs_takes_nothing_under_at_most_once() {
 }
 
 #[test]
-fn a_store_does_not_take_over_its_own_lease_when_the_wall_clock_has_run_ahead() {
-    let store = Store::in_memory().ok();
-    let topic = store.topic("topic").ok();
-    send(&topic, "a");
-    let lease = Duration::from_millis(100);
-    let group = topic.group_with("g", GroupOptions::new().lease(lease)).ok();
-    let gate = Gate::queue(&store).reached();
-    // A transaction reads that clock once, as it begins.
-    drop(store.sql(move |_| {
-        thread::sleep(2 * lease);
-        Ok(())
-    }));
-    let pull = group.pull(1, NOW);
-    drop(gate);
-    let held = pull.ok().pop().unwrap();
-    assert!(group.pull(1, NOW).ok().is_empty());
-    held.ack().ok();
-}
-
-#[test]
 fn no_write_commits_without_its_acknowledgement_after_a_rollback() {
     let store = Store::in_memory().ok();
     let tables = "CREATE TABLE seen (n UNIQUE ON CONFLICT ROLLBACK); INSERT INTO seen VALUES (1);
@@ -327,26 +306,6 @@ fn a_pull_ends_on_time_while_a_busy_queue_keeps_filling() {
 }
 
 #[test]
-fn a_store_does_not_take_over_its_own_lease_after_a_renewal_was_rolled_back() {
-    let store = Store::in_memory().ok();
-    let table = "CREATE TABLE seen (n UNIQUE ON CONFLICT ROLLBACK); INSERT INTO seen VALUES (1)";
-    store.sql(move |db| Ok(db.execute_batch(table)?)).ok();
-    let topic = store.topic("topic").ok();
-    send(&topic, "a");
-    let lease = Duration::from_millis(300);
-    let group = topic.group_with("g", GroupOptions::new().lease(lease)).ok();
-    let held = next(&group);
-
-    let gate = Gate::queue(&store).reached();
-    thread::sleep(lease + Duration::from_millis(100));
-    let failing = store.sql(|db| Ok(db.execute_batch("INSERT INTO seen VALUES (1)")?));
-    drop(gate);
-    assert_eq!(failing.refused(), ErrorKind::Engine);
-    assert!(group.pull(1, NOW).ok().is_empty(), "it was handed out twice at once");
-    held.ack().ok();
-}
-
-#[test]
 fn a_close_finishes_a_trim_that_was_accepted() {
     let store = Store::in_memory().ok();
     let keeping = store.topic("topic").ok();
@@ -360,4 +319,47 @@ fn a_close_finishes_a_trim_that_was_accepted() {
     drop(gate);
     closed.ok();
     trim.ok();
+}
+
+#[test]
+fn a_send_that_waits_for_room_keeps_its_turn_or_is_withdrawn() {
+    let (store, topic) = express_topic(1);
+    let full = store.topic("full").ok();
+    full.set_access(Access::ReadOnly).ok();
+    let large = |body: u8| Message::new(vec![body; Message::MAX_BODY]);
+    let gate = Gate::queue(&store).reached();
+    (0..268).for_each(|_| drop(full.send(large(0))));
+    let first = topic.send_when_room(large(1));
+    drop(topic.send_when_room(large(2)));
+    let small = topic.send_when_room(Message::new([3]));
+    assert_eq!(topic.send(Message::new("it fits, but would overtake")).refused(), ErrorKind::Busy);
+
+    drop(gate);
+    assert_eq!([first.ok().offset, small.ok().offset], [1, 2]);
+    let gate = Gate::queue(&store).reached();
+    (0..268).for_each(|_| drop(full.send(large(0))));
+    let (late, closed) = (topic.send_when_room(large(4)), store.close());
+    drop(gate);
+    closed.ok();
+    assert_eq!(late.refused(), ErrorKind::Closed);
+}
+
+#[test]
+fn a_statement_that_ends_the_transaction_fails_no_send_or_acknowledgement() {
+    let (store, topic) = express_topic(1);
+    store.sql(|db| Ok(db.execute_batch("CREATE TABLE strict (n NOT NULL)")?)).ok();
+    send(&topic, "a");
+    let group = topic.group("g").ok();
+    let (held, gate) = (next(&group), Gate::queue(&store).reached());
+    let (acknowledged, sent, pulled) =
+        (held.ack(), topic.send(Message::new("b")), group.pull(1, NOW));
+    let failing =
+        store.sql(|db| Ok(db.execute_batch("INSERT OR ROLLBACK INTO strict VALUES (NULL)")?));
+    drop(gate);
+    assert_eq!(failing.refused(), ErrorKind::Engine);
+    acknowledged.ok();
+    assert_eq!(sent.ok().offset, 2);
+    let delivery = pulled.ok().pop().unwrap();
+    assert_eq!((delivery.offset, delivery.attempt()), (2, 1));
+    delivery.ack().ok();
 }

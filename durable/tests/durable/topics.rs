@@ -112,7 +112,7 @@ fn a_maximum_age_drops_even_what_is_unacknowledged(place: &Place) {
     let topic = topic_keeping(place, 1, Retention::MaxAge(Duration::from_millis(100)));
     eventually(|| {
         topic.trim().ok();
-        kept(&topic).is_empty()
+        place.open().status().ok()[0].messages == 0
     });
     send(&topic_keeping(place, 1, Retention::MaxAge(Duration::MAX)), "d");
     assert_eq!(drain(&group), "d");
