@@ -10,8 +10,10 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
+use message_loop::MessageLoop;
 use message_loop_durable::rusqlite::Connection;
-use message_loop_durable::{Group, Message, Store, Topic, TopicOptions};
+use message_loop_durable::{Group, GroupOptions, Message, Order, Store, Topic, TopicOptions};
 use tempfile::TempDir;
 
 #[cfg(feature = "nats")]
@@ -28,6 +30,8 @@ const IN_FLIGHT: usize = 64;
 fn main() {
     let parts: &[(&str, fn())] = &[
         ("sqlite", sqlite),
+        ("sqlite-jobs", sqlite_jobs),
+        ("sqlite-outbox", sqlite_outbox),
         ("sqlite-backlog", sqlite_backlog),
         #[cfg(feature = "nats")]
         ("nats", nats::sends),
@@ -53,20 +57,23 @@ fn per_second(count: usize, work: impl FnOnce()) -> f64 {
     count as f64 / started.elapsed().as_secs_f64()
 }
 
-/// Runs us and the peer in turn, and prints the medians of their rates.
+/// Runs us and the peer in turn, prints the medians of their rates, and returns ours.
 fn compare(
     title: &str,
-    goal: f64,
+    goal: impl Into<Option<f64>>,
     mut ours: impl FnMut() -> f64,
     peer: &str,
     mut theirs: impl FnMut() -> f64,
-) {
+) -> f64 {
     let rounds: (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (ours(), theirs())).unzip();
     let [ours, theirs] = [rounds.0, rounds.1].map(|mut rates| {
         rates.sort_by(f64::total_cmp);
         rates[ROUNDS / 2]
     });
-    println!("{title}: {ours:.0}/s; {peer}: {theirs:.0}/s; {}", verdict(ours / theirs, goal));
+    let ratio = ours / theirs;
+    let verdict = goal.into().map_or(format!("ratio {ratio:.2}"), |goal| verdict(ratio, goal));
+    println!("{title}: {ours:.0}/s; {peer}: {theirs:.0}/s; {verdict}");
+    ours
 }
 
 fn verdict(ratio: f64, goal: f64) -> String {
@@ -143,13 +150,19 @@ fn compare_queues(
     );
 }
 
-fn sqlite() {
-    let directory = TempDir::new().unwrap();
-    let file = |name| directory.path().join(name);
-    let bare = Connection::open(file("bare")).unwrap();
+/// A database as durable as a store, with a table of messages.
+fn bare_database(path: &Path) -> Connection {
+    let bare = Connection::open(path).unwrap();
     let same_durability =
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON";
     bare.execute_batch(&format!("{same_durability}; CREATE TABLE messages (body BLOB)")).unwrap();
+    bare
+}
+
+fn sqlite() {
+    let directory = TempDir::new().unwrap();
+    let file = |name| directory.path().join(name);
+    let bare = bare_database(&file("bare"));
     let mut insert = bare.prepare("INSERT INTO messages VALUES (?)").unwrap();
     let mut one_by_one =
         || per_second(2000, || (0..2000).for_each(|_| assert_eq!(insert.execute([BODY]), Ok(1))));
@@ -157,6 +170,16 @@ fn sqlite() {
     let (topic, group) = topic_at(file("ours"), 1);
     let ours = || send(&topic, 100_000, plain);
     compare("SQLite, confirmed sends", 10.0, ours, "a transaction each", &mut one_by_one);
+    let awaited = || {
+        per_second(2000, || (0..2000).for_each(|n| assert!(topic.send(plain(n)).wait().is_ok())))
+    };
+    compare(
+        "SQLite, sends awaited one by one",
+        None,
+        awaited,
+        "a transaction each",
+        &mut one_by_one,
+    );
     println!("SQLite, receives from one queue: {:.0}/s", receive(&group, 2000));
     let started = Instant::now();
     topic.send(Message::new(BODY).urgent()).wait().unwrap();
@@ -164,6 +187,79 @@ fn sqlite() {
     let (elapsed, backlog) = (started.elapsed(), group.backlog().wait().unwrap());
     println!("SQLite, an urgent message behind {backlog}: {elapsed:.1?}");
     compare_queues("SQLite", file("few"), file("many"), 50_000, 10_000);
+}
+
+/// Messages per second through a handler that does nothing.
+fn consume(group: &Group, count: usize, in_flight: usize) -> f64 {
+    let (handle, handled) = futures_channel::mpsc::unbounded();
+    let stop = handled.take(count).count();
+    let consuming = group.consume_until(stop, in_flight, async |_| {
+        // Those that were in flight at the stop are no longer counted.
+        let _ = handle.unbounded_send(());
+        Ok(())
+    });
+    per_second(count, || MessageLoop::new().local_runner().block_on(consuming).unwrap().unwrap())
+}
+
+/// A topic of one queue as a job queue, under each order.
+fn sqlite_jobs() {
+    const JOBS: usize = 10_000;
+    const GOAL: f64 = 20_000.0;
+    let directory = TempDir::new().unwrap();
+    let (topic, in_order) = topic_at(directory.path().join("jobs"), 1);
+    send(&topic, (JOBS + 2 * IN_FLIGHT) * ROUNDS, keyed);
+    for (order, in_flight) in
+        [(Order::Unordered, IN_FLIGHT), (Order::PerKey, IN_FLIGHT), (Order::Unordered, 12)]
+    {
+        let name = format!("{order:?}, {in_flight} in flight");
+        let group = topic.group_with(&name, GroupOptions::new().order(order)).wait().unwrap();
+        let rate = compare(
+            &format!("SQLite, handled from one queue, {name}"),
+            None,
+            || consume(&group, JOBS, in_flight),
+            "in the queue's order",
+            || consume(&in_order, 500, in_flight),
+        );
+        println!("  against {GOAL}/s: {}", verdict(rate / GOAL, 1.0));
+    }
+}
+
+/// An order and its message in one transaction, against an outbox table written by hand.
+fn sqlite_outbox() {
+    let directory = TempDir::new().unwrap();
+    let [ours, theirs] = ["ours", "theirs"].map(|name| directory.path().join(name));
+    let (mut app, mut bare) = (bare_database(&ours), bare_database(&theirs));
+    let topic = Store::open_in_database(&ours).wait().unwrap().topic("outbox").wait().unwrap();
+    bare.execute_batch("CREATE TABLE outbox (body BLOB)").unwrap();
+    let commits = |db: &mut Connection, announce: &dyn Fn(&Connection)| {
+        per_second(1000, || {
+            for _ in 0..1000 {
+                let tx = db.transaction().unwrap();
+                tx.execute("INSERT INTO messages VALUES (?)", [BODY]).unwrap();
+                announce(&tx);
+                tx.commit().unwrap();
+            }
+        })
+    };
+    compare(
+        "SQLite, transactions with send_in",
+        None,
+        || commits(&mut app, &|tx| assert!(topic.send_in(tx, plain(0)).is_ok())),
+        "with a table by hand",
+        || {
+            commits(&mut bare, &|tx| {
+                assert_eq!(tx.execute("INSERT INTO outbox VALUES (?)", [BODY]), Ok(1))
+            })
+        },
+    );
+    let delayed = |n| plain(n).delay(Duration::from_secs(3600));
+    compare(
+        "SQLite, delayed sends",
+        None,
+        || send(&topic, 50_000, delayed),
+        "immediate",
+        || send(&topic, 50_000, plain),
+    );
 }
 
 /// The most memory that the process has had since the last call, in MB. It needs Linux.
@@ -256,6 +352,6 @@ mod nats {
 
     pub fn queues() {
         let [few, many] = [(); 2].map(|()| NatsServer::start(""));
-        compare_queues("NATS", &few.url, &many.url, 30_000, 5000);
+        compare_queues("NATS", &few.url, &many.url, 30_000, 2000);
     }
 }
