@@ -1,5 +1,8 @@
 -- Turns format 1 into format 2. No message is rewritten, so it is quick however many there are.
 
+-- Without this, renaming a column fails if any view or trigger of the user's does not compile.
+PRAGMA writable_schema = ON;
+
 CREATE TABLE ml_store (format INTEGER NOT NULL, id INTEGER NOT NULL, last_topic INTEGER NOT NULL) STRICT;
 INSERT INTO ml_store SELECT 2, random(), coalesce(max(id), 0) FROM ml_topics;
 
@@ -42,3 +45,5 @@ ALTER TABLE ml_heads ADD COLUMN suspect INTEGER NOT NULL DEFAULT 0;
 UPDATE ml_heads SET back_offs = attempts, holder = iif(token NOT NULL AND due > 0, 0, NULL);
 DROP INDEX ml_heads_in_order;
 CREATE INDEX ml_heads_in_order ON ml_heads (grp, due, suspect DESC, ordinary, offset);
+
+PRAGMA writable_schema = OFF;

@@ -85,6 +85,14 @@ fn a_file_of_each_format_opens_whole() {
 }
 
 #[test]
+fn a_file_of_format_1_opens_although_a_view_has_lost_its_table() {
+    let place = holding(&fs::read(fixture("format-1.db")).unwrap());
+    let stale = "CREATE TABLE old (n); CREATE VIEW stale AS SELECT n FROM old; DROP TABLE old";
+    place.db().execute_batch(stale).unwrap();
+    assert_whole(&place);
+}
+
+#[test]
 fn a_file_of_format_2_keeps_its_delays_times_to_live_and_orders() {
     let place = holding(&fs::read(fixture("format-2.db")).unwrap());
     let (store, century) = (place.open(), 100 * 365 * 24 * HOUR);
