@@ -16,6 +16,14 @@ pub(super) fn is_read_only(db: &Connection) -> bool {
     unsafe { ffi::sqlite3_db_readonly(db.handle(), c"main".as_ptr()) == 1 }
 }
 
+/// Does some work, and leaves `last_insert_rowid` as it was.
+pub(super) fn keeping_last_rowid<T>(db: &Connection, work: impl FnOnce() -> T) -> T {
+    let (rowid, result) = (db.last_insert_rowid(), work());
+    // SAFETY: The handle is open while `db` is borrowed.
+    unsafe { ffi::sqlite3_set_last_insert_rowid(db.handle(), rowid) };
+    result
+}
+
 /// A file as SQLite has it open. A descriptor of our own would cancel SQLite's locks when closed.
 #[derive(Clone, Copy)]
 pub(super) enum OpenFile {

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use rusqlite::Connection;
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization};
 
+use super::ffi::keeping_last_rowid;
 use super::format::is_stores_table;
 use super::query::Query;
 use crate::engine::Sql;
@@ -44,7 +45,7 @@ pub(super) fn run(db: &Connection, statements: Vec<Sql>) -> Result<()> {
 /// Runs statements of the store's own, all or none, in the midst of a user's.
 pub(super) fn run_ours<T>(db: &Connection, statements: impl FnOnce() -> Result<T>) -> Result<T> {
     let was_guarded = IS_GUARDED.replace(false);
-    let result = atomically(db, false, statements);
+    let result = keeping_last_rowid(db, || atomically(db, false, statements));
     IS_GUARDED.set(was_guarded);
     result
 }

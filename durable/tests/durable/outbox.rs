@@ -65,6 +65,19 @@ fn a_send_commits_with_a_transaction_in_the_applications_own_database() {
 }
 
 #[test]
+fn a_send_leaves_the_applications_last_rowid_alone() {
+    let place = Place::sqlite();
+    let (topic, mut db) = (place.topic(1), place.db());
+    let tx = db.transaction().unwrap();
+    tx.execute_batch(
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY); INSERT INTO orders VALUES (41)",
+    )
+    .unwrap();
+    topic.send_in(&tx, Message::new("a")).unwrap();
+    assert_eq!(tx.last_insert_rowid(), 41);
+}
+
+#[test]
 fn a_send_outside_a_transaction_or_to_another_database_is_refused() {
     let (place, other) = (Place::sqlite(), Place::sqlite());
     let (topic, _) = (place.topic(1), other.topic(1));
