@@ -110,7 +110,11 @@ async fn open_queues(log: &Arc<Log>, group: &str, options: &GroupOptions) -> Res
     // The first consumer decides for the rest, even if another process began the group.
     let first: Queue = open(0, config.clone()).await?;
     let stored = &first.consumer.cached_info().config;
-    (config.deliver_policy, config.ack_wait) = (stored.deliver_policy, stored.ack_wait);
+    config.ack_wait = stored.ack_wait;
+    // One that has a mark may have been made anew there, past what the other queues still need.
+    if first.cursor.latest().mark.is_none() {
+        config.deliver_policy = stored.deliver_policy;
+    }
 
     // Every request is seen through, so that none makes a consumer after a refusal was cleaned up.
     let rest = 1..log.subjects.len() as u32;

@@ -56,6 +56,26 @@ fn a_group_that_is_half_made_is_listed_and_can_be_deleted() {
 }
 
 #[test]
+fn a_lost_consumer_does_not_start_where_another_queue_has_come_to() {
+    let place = Place::nats();
+    let topic = place.topic(2);
+    directly(&place.location, async |js| {
+        js.publish("ml.topic.1", "unseen".into()).await.unwrap().await.unwrap();
+        js.publish("ml.topic.0", "done".into()).await.unwrap().await.unwrap();
+    });
+    assert_eq!(drain(&topic.group("g").ok()).split(' ').count(), 2);
+    // As if the second queue had never been served, and both consumers were then lost.
+    directly(&place.location, async |js| {
+        let marks = js.get_stream("ml-progress-topic").await.unwrap();
+        marks.purge().filter("ml-progress.topic.g.1").await.unwrap();
+        for consumer in ["ml-g-0", "ml-g-1"] {
+            js.delete_consumer_from_stream(consumer, "ml-topic").await.unwrap();
+        }
+    });
+    assert_eq!(drain(&topic.group("g").ok()), "unseen");
+}
+
+#[test]
 fn a_default_topic_can_be_made_on_a_leaf_node() {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let _hub = NatsServer::start(&format!(
