@@ -159,6 +159,12 @@ impl Log {
     /// Refuses a message of this size, headers included, unless it could be kept and replayed.
     pub fn check_send(&self, size: usize) -> Result<()> {
         let known = self.known.lock().unwrap();
+        // The stream would take a message for a queue that it lacks, and no group would see it.
+        ensure(
+            known.settings.queues as usize == self.subjects.len(),
+            ErrorKind::NotFound,
+            "the topic was deleted, and made anew with another number of queues; open it again",
+        )?;
         let limit = self.connection.client.max_payload().saturating_sub(HEADROOM);
         let limit = limit.min(known.settings.size_limit.unwrap_or(usize::MAX));
         ensure(

@@ -7,6 +7,7 @@ on_both_stores! {
     a_mistyped_group_can_be_deleted_by_name,
     a_purge_empties_one_group_or_the_whole_topic,
     a_deleted_topic_is_gone_with_all_that_it_had,
+    an_old_handle_cannot_send_to_a_topic_that_was_made_anew_with_fewer_queues,
 }
 
 fn the_status_shows_every_topic_and_group(place: &Place) {
@@ -94,4 +95,13 @@ fn a_deleted_topic_is_gone_with_all_that_it_had(place: &Place) {
     assert_eq!(again.send(Message::new("new").id("1")).ok().offset, 1);
     let group = again.group("g").ok();
     assert_eq!((&*drain(&group), &*dead(&group)), ("new", ""));
+}
+
+fn an_old_handle_cannot_send_to_a_topic_that_was_made_anew_with_fewer_queues(place: &Place) {
+    let old = place.topic(8);
+    place.open().delete_topic("topic").ok();
+    place.topic(1);
+    // On NATS this stands in for the handle's own next look at the stream.
+    drop(old.trim().wait());
+    assert_eq!(old.send(Message::new("stray")).refused(), ErrorKind::NotFound);
 }
