@@ -23,7 +23,13 @@ pub fn rows() -> Vec<Row> {
 
 fn tail<L: Loop>(flooders: usize) -> Sample {
     let running = Running::<L>::start();
-    let (target, is_over) = (*running, AtomicBool::new(false));
+    // The first one inherits the heap that the previous entry left, as a flood does.
+    tail_once(&running, flooders);
+    tail_once(&running, flooders)
+}
+
+fn tail_once<L: Loop>(running: &Running<L>, flooders: usize) -> Sample {
+    let (target, is_over) = (**running, AtomicBool::new(false));
     let waiting: &'static _ = Box::leak(Box::new(AtomicU64::new(0)));
     let flood = || {
         while !is_over.load(Relaxed) {
