@@ -58,6 +58,7 @@ pub(crate) fn open(location: Location) -> Pending<Arc<dyn StoreEngine>> {
             }
         };
         let (jobs, inbox) = Jobs::channel();
+        topic::resume_deletions(&tx, &jobs)?;
         Ok((jobs, || Worker::new(tx).serve(inbox)))
     })
 }
@@ -72,7 +73,7 @@ impl StoreEngine for Jobs {
 
     fn delete_topic(&self, name: &str) -> Pending<()> {
         let name = name.to_owned();
-        self.run_in_steps(Kind::Ordinary, None, move |tx, after| topic::delete(tx, &name, after))
+        self.run_in_steps(Kind::Ordinary, None, move |tx, cursor| topic::delete(tx, &name, cursor))
     }
 
     fn status(&self) -> Pending<Vec<TopicStatus>> {

@@ -74,17 +74,41 @@ fn configure(
     .map(drop)
 }
 
-/// Takes one step of deleting a topic. Its row goes last, so a deletion that is cut short shows.
-pub(super) fn delete(tx: &Tx, name: &str, after: i64) -> Result<Step<()>> {
+/// Takes one step of deleting a topic. The first removes all but its messages, which frees the name
+/// and ends its handles. The later ones know it by its id, `removed`, as the name may be another's.
+pub(super) fn delete(tx: &Tx, name: &str, removed: i64) -> Result<Step<()>> {
+    if removed != 0 {
+        return drop_messages(tx, removed);
+    }
     let (topic,) = tx.first(FIND, [name])?.ok_or_else(Error::no_topic)?;
     Lanes::of_topic(tx, topic)?.into_iter().try_for_each(|lanes| lanes.delete(tx))?;
-    let step = retention::purge(tx, topic, after, i64::MAX)?;
-    if matches!(step, Step::Done(())) {
-        tx.run("DELETE FROM ml_delayed WHERE topic = ?", [topic])?;
-        tx.run("DELETE FROM ml_ids WHERE topic = ?", [topic])?;
-        tx.run("DELETE FROM ml_topics WHERE id = ?", [topic])?;
+    tx.run("DELETE FROM ml_delayed WHERE topic = ?", [topic])?;
+    tx.run("DELETE FROM ml_ids WHERE topic = ?", [topic])?;
+    tx.run("DELETE FROM ml_topics WHERE id = ?", [topic])?;
+    drop_messages(tx, topic)
+}
+
+/// Takes one step of dropping a removed topic's messages. The cursor is its id.
+fn drop_messages(tx: &Tx, topic: i64) -> Result<Step<()>> {
+    Ok(match retention::purge(tx, topic, 0, i64::MAX)? {
+        Step::Continue(_) => Step::Continue(topic),
+        step => step,
+    })
+}
+
+/// Starts dropping the messages that have no topic, because a deletion was cut short.
+pub(super) fn resume_deletions(db: &Connection, jobs: &Jobs) -> Result<()> {
+    let mut after = 0;
+    let next = "SELECT topic, topic IN (SELECT id FROM ml_topics) FROM ml_messages WHERE topic > ?
+                ORDER BY topic LIMIT 1";
+    while let Some((topic, exists)) = db.first::<(i64, bool)>(next, [after])? {
+        if !exists {
+            let step = move |tx: &Tx, _| drop_messages(tx, topic);
+            drop(jobs.run_in_steps(Kind::Ordinary, Some(topic), step));
+        }
+        after = topic;
     }
-    Ok(step)
+    Ok(())
 }
 
 impl TopicEngine for SqliteTopic {

@@ -363,3 +363,43 @@ fn a_statement_that_ends_the_transaction_fails_no_send_or_acknowledgement() {
     assert_eq!((delivery.offset, delivery.attempt()), (2, 1));
     delivery.ack().ok();
 }
+
+fn rows_in_log(place: &Place) -> i64 {
+    place.db().query_row("SELECT count(*) FROM ml_messages", [], |row| row.get(0)).unwrap()
+}
+
+#[test]
+fn a_topic_that_is_opened_during_a_long_deletion_is_a_new_one() {
+    let place = Place::sqlite();
+    let store = place.open();
+    let old = store.topic("topic").ok();
+    send_all(&old, (0..5000).map(|_| Message::new("old")));
+    // The store's thread is held, so that the calls below all come before the second step.
+    let (release, released) = mpsc::channel();
+    let held = store.sql(move |_| Ok(released.recv()?));
+    let deleted = store.delete_topic("topic");
+    let (late, new) = (old.send(Message::new("late")), store.topic("topic"));
+    release.send(()).unwrap();
+    held.ok();
+    let new = new.ok();
+    send(&new, "new");
+    deleted.ok();
+    assert_eq!(late.refused(), ErrorKind::NotFound);
+    assert_eq!(kept(&new), "new");
+    assert_eq!(rows_in_log(&place), 1);
+}
+
+#[test]
+fn the_next_open_finishes_a_deletion_that_was_cut_short() {
+    let place = Place::sqlite();
+    let store = place.open();
+    send(&store.topic("before").ok(), "a");
+    send_all(&store.topic("topic").ok(), (0..5000).map(|_| Message::new("old")));
+    send(&store.topic("after").ok(), "b");
+    store.close().ok();
+    place.db().execute("DELETE FROM ml_topics WHERE name = 'topic'", []).unwrap();
+    let topic = place.topic(1);
+    send(&topic, "new");
+    eventually(|| rows_in_log(&place) == 3);
+    assert_eq!(kept(&topic), "new");
+}
