@@ -46,6 +46,8 @@ pub(super) struct Cursor {
     latest: Mutex<Stored>,
     /// The log's epoch when the consumer was last found right.
     verified_in: Mutex<Option<u64>>,
+    /// The consumer that a failed restart may have deleted, and did not make.
+    unmade: Mutex<Option<Config>>,
 }
 
 impl Cursor {
@@ -57,6 +59,7 @@ impl Cursor {
             subject: format::progress_subject(&log.token, group, queue).into(),
             latest: Mutex::default(),
             verified_in: Mutex::new(None),
+            unmade: Mutex::new(None),
         }
     }
 
@@ -68,10 +71,28 @@ impl Cursor {
                 if error.kind() == ErrorKind::NotFound && self.read().await?.mark.is_some() =>
             {
                 tokio::time::sleep(RESTART_TIME).await;
-                ask().await
+                match ask().await {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {
+                        self.finish_restart().await?;
+                        ask().await
+                    }
+                    info => info,
+                }
             }
             info => info,
         }
+        .inspect(|_| *self.unmade.lock().unwrap() = None)
+    }
+
+    /// Makes the consumer that a failed restart left missing, unless the group has been deleted.
+    async fn finish_restart(&self) -> Result<()> {
+        let unmade = self.unmade.lock().unwrap().clone();
+        if let Some(config) = unmade
+            && self.read().await?.mark.is_some()
+        {
+            self.log.stream.api.create_consumer(config).await.map_err(nats_error)?;
+        }
+        Ok(())
     }
 
     pub fn latest(&self) -> Stored {
@@ -251,9 +272,16 @@ impl Cursor {
         let is_stored = self.write_if_room(revision, mark).await? != revision;
         let description = is_stored.then(|| HAS_MARK.to_owned());
         let api = &self.log.stream.api;
-        api.delete_consumer(&self.name).await.map_err(nats_error)?;
         let config = Config { deliver_policy, description, ..config };
-        api.create_consumer(config).await.map(drop).map_err(nats_error)
+        let restarted = async {
+            api.delete_consumer(&self.name).await.map_err(nats_error)?;
+            api.create_consumer(config.clone()).await.map(drop).map_err(nats_error)
+        };
+        let restarted = restarted.await;
+        // A deletion that gave an error may have taken effect too.
+        let is_unmade = restarted.as_ref().is_err_and(|error| error.kind() != ErrorKind::NotFound);
+        *self.unmade.lock().unwrap() = is_unmade.then_some(config);
+        restarted
     }
 }
 

@@ -1,7 +1,9 @@
 //! NATS as operators set it up: limits, their own settings, and leaf nodes.
 
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
@@ -213,4 +215,38 @@ fn a_waiting_member_that_is_stopped_is_not_sent_what_producers_send() {
     send_all(&topic, (0..1000).map(|_| Message::new("a")));
     let copies = connection()["out_msgs"].as_u64().unwrap() - before;
     assert!(copies < 20, "{copies}");
+}
+
+/// The URL of a relay for one client. While `is_failing`, no request to make a consumer arrives.
+fn relay(place: &Place, is_failing: Arc<AtomicBool>) -> String {
+    let mut server = TcpStream::connect(place.location.strip_prefix("nats://").unwrap()).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("nats://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let client = listener.accept().unwrap().0;
+        let (mut from, mut to) = (server.try_clone().unwrap(), client.try_clone().unwrap());
+        std::thread::spawn(move || io::copy(&mut from, &mut to));
+        for mut line in BufReader::new(client).split(b'\n').map_while(Result::ok) {
+            if is_failing.load(Ordering::SeqCst) && line.starts_with(b"PUB $JS.API.CONSUMER.CREATE")
+            {
+                line["PUB ".len()] = b'x';
+            }
+            line.push(b'\n');
+            let _ = server.write_all(&line);
+        }
+    });
+    url
+}
+
+#[test]
+fn a_member_makes_the_consumer_that_its_failed_purge_left_missing() {
+    let (place, is_failing) = (Place::nats(), Arc::new(AtomicBool::new(false)));
+    let topic = Store::open(relay(&place, is_failing.clone())).ok().topic("topic").ok();
+    let group = topic.group("g").ok();
+    send(&topic, "purged");
+    is_failing.store(true, Ordering::SeqCst);
+    assert_eq!(group.purge().refused(), ErrorKind::Engine);
+    is_failing.store(false, Ordering::SeqCst);
+    send(&topic, "later");
+    assert_eq!(drain(&group), "later");
 }
