@@ -88,7 +88,10 @@ pub(crate) trait GroupEngine: Send + Sync {
 /// The exclusive right to a message, which lasts until it is settled or this process dies.
 pub(crate) trait Lease: Send + Sync {
     /// Only an acknowledgement comes with writes, which commit together with it.
-    fn settle(self: Box<Self>, outcome: Outcome, writes: Vec<Sql>) -> Pending<()>;
+    ///
+    /// The permit is kept until no other message can start before the outcome is stored. Otherwise
+    /// that one's crash would be blamed on this one. The pulls that this wakes must find it gone.
+    fn settle(self: Box<Self>, outcome: Outcome, writes: Vec<Sql>, permit: Permit) -> Pending<()>;
 }
 
 /// Cuts the reason for a failure down to what a dead letter keeps.
@@ -109,11 +112,7 @@ pub(crate) struct Claimed {
 impl Claimed {
     pub fn settle(&mut self, outcome: Outcome, writes: Vec<Sql>) -> Pending<()> {
         match self.lease.take() {
-            Some((lease, permit)) => {
-                // The settlement wakes waiting pulls, which must then find the permit gone.
-                drop(permit);
-                lease.settle(outcome, writes)
-            }
+            Some((lease, permit)) => lease.settle(outcome, writes, permit),
             None => Pending::ready(ensure(
                 writes.is_empty()
                     && !matches!(outcome, Outcome::DeadLetter(_) | Outcome::RetryAfter(_)),

@@ -271,16 +271,26 @@ impl Fetched {
 }
 
 impl Lease for Fetched {
-    fn settle(mut self: Box<Self>, outcome: Outcome, writes: Vec<Sql>) -> Pending<()> {
+    fn settle(
+        mut self: Box<Self>,
+        outcome: Outcome,
+        writes: Vec<Sql>,
+        permit: Permit,
+    ) -> Pending<()> {
         let connection = &self.member.clone().log.connection;
+        let conclude = |outcome: Outcome| async move {
+            let concluded = self.conclude(&outcome).await;
+            drop(permit);
+            concluded
+        };
         if matches!(outcome, Outcome::Release) {
-            connection.release(async move { drop(self.conclude(&outcome).await) });
+            connection.release(async move { drop(conclude(outcome).await) });
             Pending::ready(Ok(()))
         } else if writes.is_empty() {
-            connection.run(async move { self.conclude(&outcome).await })
+            connection.run(conclude(outcome))
         } else {
             let refusal = Outcome::Fail(no_sql().to_string());
-            connection.run(async move { self.conclude(&refusal).await.and(Err(no_sql())) })
+            connection.run(async move { conclude(refusal).await.and(Err(no_sql())) })
         }
     }
 }

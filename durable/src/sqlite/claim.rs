@@ -238,10 +238,17 @@ impl Held {
 }
 
 impl Lease for Held {
-    fn settle(self: Box<Self>, outcome: Outcome, mut writes: Vec<Sql>) -> Pending<()> {
+    fn settle(
+        self: Box<Self>,
+        outcome: Outcome,
+        mut writes: Vec<Sql>,
+        permit: Permit,
+    ) -> Pending<()> {
         let (jobs, topic) = (self.member.jobs.clone(), self.member.lanes.topic);
-        let has_writes = !writes.is_empty();
+        let (has_writes, mut permit) = (!writes.is_empty(), Some(permit));
         jobs.run_in_steps(Kind::Settle, Some(topic), move |tx, _| {
+            // A pull that finds it gone commits together with this, or later.
+            drop(permit.take());
             self.check(tx)?;
             let written = match mem::take(&mut writes) {
                 _ if !has_writes => Ok(()),
