@@ -2,7 +2,8 @@
 //!
 //! A suspect is a message that was in flight when its consumer died. A store hands out one suspect
 //! at a time, and nothing else of the same group meanwhile. Other groups go on with their ordinary
-//! messages, so that one slow suspect does not stop the whole store.
+//! messages, unless they have a suspect waiting too: such a group stalls until the one that is out
+//! has been settled, and its own has had its turn.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
