@@ -4,7 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::process::{Process, started};
+#[cfg(unix)]
+use crate::process::Process;
+use crate::process::started;
 use crate::support::*;
 
 fn kept_in(path: impl AsRef<Path>) -> String {
