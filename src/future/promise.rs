@@ -81,8 +81,8 @@ impl<T> Promise<T> {
     /// Has a cancel wake `future`. The caller checks for an earlier cancel after this.
     #[inline]
     pub(super) fn wake_on_cancel(&self, future: &Waker) {
-        // Nobody can cancel a future that was detached.
-        if let Some(shared) = self.0.as_ref().filter(|shared| Arc::strong_count(shared) > 1) {
+        // The lock is needed even if the handle is gone: it is what shows that handle's cancel.
+        if let Some(shared) = &self.0 {
             let future = future.clone();
             shared.state.lock().future = Some(future);
         }
