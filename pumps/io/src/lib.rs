@@ -1,7 +1,11 @@
 #![doc = include_str!("../README.md")]
 
 mod alarm;
+mod blocking;
 mod budget;
+#[cfg(feature = "hyper-client")]
+mod cancel_on_drop;
+mod error;
 pub mod fs;
 #[cfg(feature = "hyper")]
 pub mod hyper;
@@ -17,6 +21,7 @@ mod watch;
 mod watcher;
 mod watcher_set;
 
+pub use self::blocking::run_blocking;
 pub use mio::{self, net};
 pub use pump::IoPump;
 pub use ready::{Interest, Ready};

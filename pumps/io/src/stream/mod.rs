@@ -1,5 +1,7 @@
 //! Sources as futures and streams.
 
+mod connect;
+mod kind;
 mod net;
 mod waiters;
 
@@ -16,6 +18,9 @@ use std::time::Instant;
 use futures_io::{AsyncRead, AsyncWrite};
 use mio::event::Source;
 
+use self::kind::Kind;
+#[cfg(feature = "hyper-client")]
+pub(crate) use self::kind::unless_peer_is_gone;
 use self::waiters::Waiters;
 use crate::reactor::{Origin, Reactor};
 use crate::registration::Registration;
@@ -50,6 +55,7 @@ use crate::{Interest, IoPump};
 pub struct Async<S: Source> {
     /// `None` only during `into_inner` and `drop`.
     source: Option<S>,
+    kind: Kind<S>,
     waiters: Rc<Waiters>,
     /// After a listener's `accept` has failed, when the next may try again.
     back_off_until: Cell<Option<Instant>>,
@@ -67,9 +73,12 @@ impl<S: Source + 'static> Async<S> {
 
     fn register(reactor: &Rc<Reactor>, source: S, origin: Origin) -> io::Result<Self> {
         let waiters = Waiters::new(Registration::new::<S>(reactor), origin);
-        let mut this = Self { source: None, waiters, back_off_until: Cell::new(None) };
+        let mut this =
+            Self { source: None, kind: Kind::new(), waiters, back_off_until: Cell::new(None) };
         let (source, owner) = (this.source.insert(source), Rc::downgrade(&this.waiters));
         this.waiters.registration.register(source, Interest::ReadWrite.mask(), owner)?;
+        #[cfg(unix)]
+        this.recognise_descriptor();
         Ok(this)
     }
 }
@@ -116,7 +125,8 @@ impl<S: Source> Async<S> {
     ) -> impl Future<Output = io::Result<T>> {
         let slot = self.waiters.new_slot(direction);
         poll_fn(move |context| {
-            let poll = self.waiters.attempt(direction, || operation(self.get_ref()));
+            let attempt = || self.rearm_after(direction, operation(self.get_ref()));
+            let poll = self.waiters.attempt(direction, attempt);
             if poll.is_pending() {
                 slot.set(context.waker());
             }
@@ -193,7 +203,10 @@ macro_rules! impl_streams {
             }
         }
 
-        /// Closing shuts down the writing half of a TCP or Unix stream. To close a pipe, drop it.
+        /// Closing gives the peer its end of input: it shuts down the writing half of a socket, and
+        /// closes a pipe. For a file or a terminal it only flushes. Where only a drop could end the
+        /// input, it fails with `Unsupported`: for a shared pipe, a pipe that is
+        /// open both ways, the master of a pseudo-terminal, and a source type of your own.
         impl<S: Source + 'static> AsyncWrite for $stream
         where
             for<'a> &'a S: Write,
@@ -226,7 +239,7 @@ macro_rules! impl_streams {
 
             fn poll_close(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
                 std::task::ready!(self.as_mut().poll_flush(context))?;
-                Poll::Ready(net::shut_down_writing(self.get_ref()))
+                Poll::Ready(self.close_writing())
             }
         }
     )*};

@@ -1,9 +1,7 @@
 //! What each kind of socket adds to [`Async`].
 
-use std::any::Any;
 use std::io::{self, ErrorKind};
-use std::net::{Shutdown, SocketAddr};
-use std::panic::Location;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use message_loop::{LocalRunner, sleep_until};
@@ -13,7 +11,6 @@ use mio::net::{TcpListener, TcpStream, UdpSocket};
 use mio::net::{UnixListener, UnixStream};
 
 use super::Async;
-use crate::IoPump;
 
 /// A listener that is out of descriptors stays ready, so trying again at once would spin.
 const ACCEPT_BACK_OFF: Duration = Duration::from_millis(50);
@@ -33,8 +30,7 @@ impl<L: Source> Async<L> {
         }
         let accepted = loop {
             match self.read_with(&accept).await {
-                // That client disconnected before it was accepted. The next may be fine.
-                Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+                Err(error) if concerns_one_client(&error) => {}
                 accepted => break accepted,
             }
         };
@@ -45,6 +41,16 @@ impl<L: Source> Async<L> {
             .set(result.is_err().then(now).flatten().map(|now| now + ACCEPT_BACK_OFF));
         result
     }
+}
+
+/// Whether a client was lost before it was accepted, so that the next may be fine. Windows calls
+/// that a reset, and Linux passes on the network's errors.
+fn concerns_one_client(error: &io::Error) -> bool {
+    use ErrorKind::{ConnectionAborted, ConnectionReset, HostUnreachable, NetworkUnreachable};
+    matches!(
+        error.kind(),
+        ConnectionAborted | ConnectionReset | HostUnreachable | NetworkUnreachable
+    )
 }
 
 impl Async<TcpListener> {
@@ -69,37 +75,6 @@ impl Async<UnixListener> {
     }
 }
 
-impl Async<TcpStream> {
-    /// Starts to connect to `address`. The future completes once the peer has answered.
-    ///
-    /// # Errors
-    /// If the connection is refused or fails, or the loop is gone.
-    #[track_caller]
-    pub fn connect(
-        pump: &IoPump,
-        address: SocketAddr,
-    ) -> impl Future<Output = io::Result<Self>> + use<> {
-        let origin = Location::caller();
-        let stream = TcpStream::connect(address)
-            .and_then(|stream| Self::register(&pump.reactor, stream, origin));
-        async move {
-            let stream = stream?;
-            stream.write_with(|stream| stream.try_io(|| connection_result(stream))).await?;
-            Ok(stream)
-        }
-    }
-}
-
-fn connection_result(stream: &TcpStream) -> io::Result<()> {
-    if let Some(error) = stream.take_error()? {
-        return Err(error);
-    }
-    match stream.peer_addr() {
-        Err(error) if error.kind() == ErrorKind::NotConnected => Err(ErrorKind::WouldBlock.into()),
-        result => result.map(drop),
-    }
-}
-
 impl Async<UdpSocket> {
     /// Waits for a datagram, and gives its length and its sender.
     ///
@@ -118,15 +93,19 @@ impl Async<UdpSocket> {
     }
 }
 
-/// Tells the peer of a stream socket that nothing more will be written.
-pub(super) fn shut_down_writing(source: &dyn Any) -> io::Result<()> {
-    let result = source.downcast_ref().map(|it: &TcpStream| it.shutdown(Shutdown::Write));
-    #[cfg(unix)]
-    let result = result
-        .or_else(|| source.downcast_ref().map(|it: &UnixStream| it.shutdown(Shutdown::Write)));
-    match result {
-        // If the peer has gone, there is nobody to tell.
-        Some(Err(error)) if error.kind() != ErrorKind::NotConnected => Err(error),
-        _ => Ok(()),
-    }
+#[test]
+fn a_client_that_has_gone_is_skipped_with_no_pause() {
+    let main = message_loop::MessageLoop::with_pump(crate::IoPump::new().unwrap());
+    let listener = TcpListener::bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let _client = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let listener = Async::new(main.pump(), listener).unwrap();
+    // `ECONNABORTED`, and `WSAECONNRESET` or its like. Linux and Wine give neither on demand.
+    let codes =
+        std::cell::RefCell::new(vec![ErrorKind::ConnectionAborted, ErrorKind::ConnectionReset]);
+    let accept = listener.accept_with(|listener| match codes.borrow_mut().pop() {
+        Some(kind) => Err(kind.into()),
+        None => listener.accept(),
+    });
+    main.local_runner().block_on(accept).unwrap().unwrap();
+    assert_eq!(listener.back_off_until.get(), None);
 }

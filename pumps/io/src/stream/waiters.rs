@@ -38,6 +38,9 @@ struct Side {
     /// The [round](Reactor::round) that `budget` is for. Each round gets a new one.
     round: Cell<u32>,
     budget: Cell<Budget>,
+    /// The descriptor is not open in this direction, so no event may ever come for it.
+    #[cfg(unix)]
+    is_closed: Cell<bool>,
 }
 
 impl Side {
@@ -122,9 +125,21 @@ impl Waiters {
                 result => return Poll::Ready(result),
             }
         }
+        #[cfg(unix)]
+        if side.is_closed.get() {
+            return Poll::Ready(Err(rustix::io::Errno::BADF.into()));
+        }
         side.is_awaited.set(true);
         self.queue_if_due();
         Poll::Pending
+    }
+
+    /// Makes operations in `direction` fail instead of waiting, those that wait already included.
+    #[cfg(unix)]
+    pub(super) fn close_side(&self, direction: Interest) {
+        let side = self.side(direction);
+        side.is_closed.set(true);
+        side.take_wakers(usize::MAX).for_each(Waker::wake);
     }
 
     #[inline]

@@ -1,19 +1,24 @@
 //! The exit of a child process, delivered on the loop.
 
 use std::cell::RefCell;
+use std::ffi::c_int;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::process::{Child, ExitStatus};
 use std::rc::Rc;
-use std::{io, thread};
+use std::thread;
 
 use rustix::process::Pid;
 
+use super::child_exit::{readable_at_exit, readable_now};
 use crate::{Fd, Interest, IoPump, Watch};
 
 impl IoPump {
     /// Reaps `child` when it exits, and calls `on_exit` with its status.
     ///
-    /// Take the child's pipes first. A stdin that is still in it is closed, as by `Child::wait`.
+    /// Take the child's pipes first. A stdin that is still in it is closed, as by `Child::wait`, and
+    /// the output to a pipe that is still in it is discarded.
+    ///
     /// If the watch ends first, or fails to start, the child runs on, and a thread reaps it.
     ///
     /// ```
@@ -42,15 +47,17 @@ impl IoPump {
     ) -> io::Result<ChildWatch> {
         child.stdin = None;
         let pid = Pid::from_child(&child);
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let child = Rc::new(ReapOnDrop(RefCell::new(Some(child))));
+        discard(stdout).and(discard(stderr))?;
         let exit = match child.with(Child::try_wait)? {
-            // The child has been reaped, so another process may have its id by now. Watch a pipe
-            // with no writer instead, which is readable at once.
-            Some(_) => io::pipe()?.0.into(),
+            // The child has been reaped, so another process may have its id by now.
+            Some(_) => readable_now()?,
             None => readable_at_exit(pid)?,
         };
         let exited = Rc::clone(&child);
-        let watch = self.watch_once(Fd::new(exit)?, Interest::Read, move |_, _| {
+        // Nothing is read from it, so its mode does not matter, and a kqueue has none to set.
+        let watch = self.watch_once(Fd::shared(exit), Interest::Read, move |_, _| {
             on_exit(exited.with(Child::wait));
         })?;
         Ok(ChildWatch { watch, child })
@@ -71,7 +78,38 @@ impl ChildWatch {
     /// # Errors
     /// If the system refuses.
     pub fn kill(&self) -> io::Result<()> {
-        self.child.with(Child::kill)
+        self.signal(super::signal::SIGKILL)
+    }
+
+    /// Sends the child `signal`, unless it has exited. It never reaches another process that has
+    /// been given the child's id.
+    ///
+    /// ```
+    /// # use message_loop_io::{IoPump, signal::SIGTERM};
+    /// # let pump = IoPump::new()?;
+    /// let child = std::process::Command::new("sleep").arg("60").spawn()?;
+    /// let child = pump.watch_child(child, |status| println!("{status:?}"))?;
+    /// println!("asking process {} to exit", child.id());
+    /// child.signal(SIGTERM)?;
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If the system refuses, as it does a number that is no signal.
+    pub fn signal(&self, signal: c_int) -> io::Result<()> {
+        // Only this thread reaps the child, so one that is not reaped here still has its id below.
+        if self.child.with(Child::try_wait)?.is_some() {
+            return Ok(());
+        }
+        // SAFETY: `kill` takes only numbers. rustix's safe form has no real-time signals.
+        #[allow(unsafe_code)]
+        let result = unsafe { libc::kill(self.id().cast_signed(), signal) };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
+    /// The child's process id. Once the child has exited, another process may be given it.
+    pub fn id(&self) -> u32 {
+        self.child.with(|child| child.id())
     }
 
     /// Keeps the watch until the child exits or the loop is destroyed.
@@ -101,44 +139,14 @@ impl Drop for ReapOnDrop {
     }
 }
 
-/// Uses a thread of its own, because children that live long would fill the `blocking` pool.
-fn spawn_waiter(wait: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// Reads and discards a child's output, which would otherwise stop the child once the pipe is full.
+/// Closing the pipe would kill it. A thread does the reading, since the child may outlive the loop.
+fn discard(output: Option<impl Read + Send + 'static>) -> io::Result<()> {
+    let Some(mut pipe) = output else { return Ok(()) };
+    spawn_waiter(move || drop(io::copy(&mut pipe, &mut io::sink())))
+}
+
+/// Uses a thread of its own, because children that live long would fill a pool.
+pub(super) fn spawn_waiter(wait: impl FnOnce() + Send + 'static) -> io::Result<()> {
     thread::Builder::new().name("child-waiter".into()).spawn(wait).map(drop)
-}
-
-#[cfg(target_os = "linux")]
-fn readable_at_exit(pid: Pid) -> io::Result<OwnedFd> {
-    Ok(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?)
-}
-
-#[cfg(not(target_os = "linux"))]
-use pipe_closed_at_exit as readable_at_exit;
-
-#[cfg(any(test, not(target_os = "linux")))]
-fn pipe_closed_at_exit(pid: Pid) -> io::Result<OwnedFd> {
-    use rustix::process::{WaitId, WaitIdOptions, waitid};
-
-    let (reader, writer) = io::pipe()?;
-    spawn_waiter(move || {
-        // Only the loop's thread reaps the child. Until it does, no other process can get the
-        // child's id, so `kill` cannot hit the wrong one.
-        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        _ = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), options));
-        drop(writer);
-    })?;
-    Ok(reader.into())
-}
-
-#[test]
-fn without_pidfd_a_pipe_closes_at_the_exit_and_the_status_is_kept() {
-    use std::io::Read;
-    use std::process::{Command, Stdio};
-
-    let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
-    let pipe = pipe_closed_at_exit(Pid::from_child(&child)).unwrap();
-    let early = (&Fd::shared(&pipe)).read(&mut [0]);
-    assert_eq!(early.unwrap_err().kind(), io::ErrorKind::WouldBlock);
-    child.stdin = None;
-    assert_eq!(io::PipeReader::from(pipe).read(&mut [0]).unwrap(), 0);
-    assert!(child.try_wait().unwrap().unwrap().success());
 }

@@ -1,24 +1,24 @@
 //! Any descriptor as a source.
 
+use std::any::Any;
+use std::cell::Cell;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use mio::event::Source;
-use mio::unix::SourceFd;
-use mio::{Interest, Registry, Token};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{FileType, OFlags, fcntl_getfl, fcntl_setfl, fstat};
+use mio::{Registry, Token};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 
-use crate::registration::ALWAYS_READY;
-
-/// A pipe that is writable has room for `PIPE_BUF` bytes, which POSIX says is at least this many.
-const MIN_PIPE_BUF: usize = 512;
+use super::access::Access;
+use super::descriptor::{self, Descriptor};
+use super::select::SelectThread;
+use crate::Interest;
 
 /// Makes a source of any descriptor, for a [watch](crate::IoPump::watch) or an
 /// [`Async`](crate::Async).
 ///
 /// It reads and writes the descriptor directly, past any buffer in `T`. A regular file, which
-/// is what a redirected stdin may be, is always ready. On Linux so is `/dev/null`.
+/// is what a redirected stdin may be, is always ready, and so is `/dev/null`.
 ///
 /// ```no_run
 /// use std::io::{Read, stdin};
@@ -35,7 +35,9 @@ const MIN_PIPE_BUF: usize = 512;
 #[derive(Debug)]
 pub struct Fd<T> {
     inner: T,
-    may_block: bool,
+    access: Access,
+    is_owned: bool,
+    select_thread: Option<SelectThread>,
 }
 
 impl<T: AsFd> Fd<T> {
@@ -48,16 +50,18 @@ impl<T: AsFd> Fd<T> {
         T: Into<OwnedFd>,
     {
         fcntl_setfl(&inner, fcntl_getfl(&inner)? | OFlags::NONBLOCK)?;
-        Ok(Self { inner, may_block: false })
+        Ok(Self { inner, access: Access::Direct, is_owned: true, select_thread: None })
     }
 
     /// Takes a descriptor whose mode others rely on, such as stdin, and leaves the mode alone.
     /// A non-blocking stdin would break `println!` and the shell on the same terminal.
     ///
-    /// To avoid blocking, `Read` and `Write` first ask the system whether it is ready, and write
-    /// at most 512 bytes at a time. They can still block if another process gets in between.
+    /// Its `Read` and `Write` do not block on a socket or a terminal. On a pipe they ask the system
+    /// first, and write at most 512 bytes at a time, so they block only if another user of that
+    /// pipe gets in between.
     pub fn shared(inner: T) -> Self {
-        Self { inner, may_block: true }
+        let access = Access::keeping_mode(inner.as_fd());
+        Self { inner, access, is_owned: false, select_thread: None }
     }
 
     /// The descriptor's owner.
@@ -70,13 +74,31 @@ impl<T: AsFd> Fd<T> {
         self.inner
     }
 
-    fn ensure_ready(&self, direction: PollFlags) -> io::Result<()> {
-        let at_once = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
-        if self.may_block && poll(&mut [PollFd::new(&self.inner, direction)], at_once)? == 0 {
-            return Err(io::ErrorKind::WouldBlock.into());
-        }
-        Ok(())
+    fn descriptor(&self) -> Descriptor<'_> {
+        let select_thread = self.select_thread.as_ref();
+        Descriptor { fd: self.as_fd(), is_owned: self.is_owned, select_thread }
     }
+
+    fn rearm_after(&self, direction: Interest, result: io::Result<usize>) -> io::Result<usize> {
+        if result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+            self.descriptor().rearm(direction);
+        }
+        result
+    }
+}
+
+/// Gives the descriptor of a source that is an `Fd<T>`, for one `T`.
+pub(crate) type Downcast = fn(&dyn Any) -> Option<Descriptor<'_>>;
+
+thread_local! {
+    /// Code that takes any source cannot ask whether it has an `Fd<T>` without naming `T`. So an
+    /// `Fd` leaves the means to recognise its type here, as it is registered.
+    static LAST_REGISTERED: Cell<Downcast> = const { Cell::new(|_| None) };
+}
+
+/// Recognises the source that this thread has just registered, if that is an [`Fd`].
+pub(crate) fn downcast_for_last_registered() -> Downcast {
+    LAST_REGISTERED.get()
 }
 
 impl<T: AsFd> AsFd for Fd<T> {
@@ -85,47 +107,43 @@ impl<T: AsFd> AsFd for Fd<T> {
     }
 }
 
-impl<T: AsFd> Source for Fd<T> {
+impl<T: AsFd + 'static> Source for Fd<T> {
     fn register(
         &mut self,
         registry: &Registry,
         token: Token,
-        interest: Interest,
+        interest: mio::Interest,
     ) -> io::Result<()> {
-        // kqueue would take a regular file, but never report its end. Refuse it as epoll does.
-        let has_epoll = cfg!(any(target_os = "linux", target_os = "android"));
-        if !has_epoll && FileType::from_raw_mode(fstat(&self.inner)?.st_mode).is_file() {
-            return Err(ALWAYS_READY.into());
-        }
-        SourceFd(&self.as_fd().as_raw_fd()).register(registry, token, interest)
+        LAST_REGISTERED.set(|source| source.downcast_ref().map(Self::descriptor));
+        self.select_thread = descriptor::register(self.as_fd(), registry, token, interest)?;
+        Ok(())
     }
 
     fn reregister(
         &mut self,
         registry: &Registry,
         token: Token,
-        interest: Interest,
+        interest: mio::Interest,
     ) -> io::Result<()> {
-        SourceFd(&self.as_fd().as_raw_fd()).reregister(registry, token, interest)
+        self.descriptor().reregister(registry, token, interest)
     }
 
     fn deregister(&mut self, registry: &Registry) -> io::Result<()> {
-        SourceFd(&self.as_fd().as_raw_fd()).deregister(registry)
+        let result = self.descriptor().deregister(registry);
+        self.select_thread = None;
+        result
     }
 }
 
 impl<T: AsFd> Read for &Fd<T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.ensure_ready(PollFlags::IN)?;
-        Ok(rustix::io::read(&self.inner, buffer)?)
+        self.rearm_after(Interest::Read, self.access.read(self.as_fd(), buffer))
     }
 }
 
 impl<T: AsFd> Write for &Fd<T> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.ensure_ready(PollFlags::OUT)?;
-        let len = if self.may_block { data.len().min(MIN_PIPE_BUF) } else { data.len() };
-        Ok(rustix::io::write(&self.inner, &data[..len])?)
+        self.rearm_after(Interest::Write, self.access.write(self.as_fd(), data))
     }
 
     fn flush(&mut self) -> io::Result<()> {

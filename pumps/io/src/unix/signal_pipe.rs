@@ -1,17 +1,15 @@
 //! The one pipe through which all of a loop's signal watches hear of signals.
-//!
-//! They share it because signal-hook copies its table of handlers whenever one is added or removed,
-//! so a handler for each watch would take quadratic time.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::io;
+use std::ops::RangeInclusive;
 use std::rc::{Rc, Weak};
 
 use mio::event::Event;
-use signal_hook_mio::v1_0::Signals;
 
+use super::signal_handler::Signals;
 use crate::Interest;
 use crate::reactor::{Reactor, Subscriber};
 use crate::registration::Registration;
@@ -38,7 +36,7 @@ impl SignalPipe {
         }
         let pipe = Rc::new(Self {
             registration: Registration::new::<Signals>(reactor),
-            signals: RefCell::new(Signals::new::<_, c_int>([])?),
+            signals: RefCell::new(Signals::new()?),
             subscribers: RefCell::default(),
             next_key: Cell::new(0),
         });
@@ -60,25 +58,34 @@ impl SignalPipe {
     ) -> io::Result<Subscription> {
         // Signals that have already arrived are only for the earlier subscribers.
         self.distribute();
-        // The highest numbers are those that a system may not have. They go first, so that a
-        // refusal comes before any handler is installed: a handler cannot be uninstalled.
-        signals.iter().rev().try_for_each(|&signal| self.signals.borrow().add_signal(signal))?;
         let key = self.next_key.replace(self.next_key.get() + 1);
         let entries = signals.iter().map(|&signal| ((signal, key), Rc::clone(&notify)));
         self.subscribers.borrow_mut().extend(entries);
-        Ok(Subscription { pipe: self, signals, key })
+        // If one signal is refused, dropping this gives up the others.
+        let subscription = Subscription { pipe: self, signals, key };
+        for &signal in &subscription.signals {
+            subscription.pipe.signals.borrow().add(signal)?;
+        }
+        Ok(subscription)
     }
 
     /// Empties the pipe, and tells the subscribers of each signal that has arrived.
     fn distribute(&self) {
-        let arrived: BTreeSet<_> = self.signals.borrow_mut().pending().collect();
+        let arrived = self.signals.borrow().take_arrived();
         for signal in arrived {
-            let keys = (signal, 0)..=(signal, u64::MAX);
-            let subscribers: Vec<_> =
-                self.subscribers.borrow().range(keys).map(|(_, it)| Rc::clone(it)).collect();
+            let subscribers: Vec<_> = self
+                .subscribers
+                .borrow()
+                .range(keys_of(signal))
+                .map(|(_, it)| Rc::clone(it))
+                .collect();
             subscribers.iter().for_each(|notify| notify(signal));
         }
     }
+}
+
+fn keys_of(signal: c_int) -> RangeInclusive<(c_int, u64)> {
+    (signal, 0)..=(signal, u64::MAX)
 }
 
 impl Subscriber for SignalPipe {
@@ -105,8 +112,12 @@ pub(super) struct Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
+        let mut subscribers = self.pipe.subscribers.borrow_mut();
         for &signal in &self.signals {
-            self.pipe.subscribers.borrow_mut().remove(&(signal, self.key));
+            subscribers.remove(&(signal, self.key));
+            if subscribers.range(keys_of(signal)).next().is_none() {
+                self.pipe.signals.borrow().remove(signal);
+            }
         }
     }
 }

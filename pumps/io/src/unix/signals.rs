@@ -8,22 +8,23 @@ use std::{fmt, io};
 
 use mio::event::Source;
 use mio::{Registry, Token};
-use signal_hook::consts::FORBIDDEN;
 
+use super::signal::{SIGFPE, SIGILL, SIGKILL, SIGSEGV, SIGSTOP};
+use super::signal_handler::SIGNAL_LIMIT;
 use super::signal_pipe::SignalPipe;
 use crate::registration::ALWAYS_READY;
 use crate::watcher::{Watched, Watcher};
 use crate::{Interest, IoPump, Ready, Watch};
 
-/// signal-hook panics if it is given this number or a higher one.
-const SIGNAL_LIMIT: c_int = 128;
+/// The first two cannot be caught. After a handler for the others, the fault would only repeat.
+const FORBIDDEN: [c_int; 5] = [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV];
 
 impl IoPump {
     /// Calls `callback` with each of `signals` that the process receives. Several of one kind in
     /// quick succession may arrive as one. Every watch of a signal, on any loop, is told.
     ///
-    /// A signal that has once been watched never has its default action again, even after the
-    /// watch has ended: `SIGINT` no longer kills the process.
+    /// Once the process's last watch of a signal has ended, the signal does again what it did
+    /// before: `SIGINT` kills the process. A handler that was installed earlier is called throughout.
     ///
     /// ```
     /// use message_loop::{MessageLoop, RunLoop};
@@ -53,7 +54,6 @@ impl IoPump {
         }
         let pipe = SignalPipe::get_or_open(&self.signal_pipe, &self.reactor)?;
         let watched = Watched::new(&self.reactor, AlwaysReady, Ready::NONE)?;
-        // After all else that can fail, because a signal's handler cannot be uninstalled.
         let inbox = Rc::new(Inbox::default());
         let (filled, emptied) = (Rc::clone(&inbox), Rc::clone(&inbox));
         let notify = Rc::new(move |signal| filled.push(signal));

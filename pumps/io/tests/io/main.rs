@@ -1,12 +1,21 @@
 //! The IO pump, through its public API.
 
+#[cfg(unix)]
+mod children;
+mod connect;
+#[cfg(unix)]
+mod descriptors;
 mod fairness;
 mod files;
+#[cfg(feature = "hyper-client")]
+mod http;
 mod memory;
 #[cfg(unix)]
 mod model;
 mod nesting;
 mod scale;
+#[cfg(unix)]
+mod signal_actions;
 mod streams;
 mod support;
 mod timers;

@@ -160,3 +160,40 @@ fn the_pause_after_a_failed_accept_ends_even_if_accepts_are_dropped() {
     };
     assert!((0..100).any(accepts), "the pause never ends");
 }
+
+/// Windows sends no further event unless mio hears of each `WouldBlock`.
+#[test]
+fn an_operation_that_goes_straight_to_the_system_is_woken_every_time() {
+    use std::io::Read;
+
+    use message_loop_io::mio::event::Source;
+    use socket2::SockRef;
+
+    fn receive_thrice<S: Source>(socket: &Async<S>, mut send: impl FnMut())
+    where
+        for<'a> SockRef<'a>: From<&'a S>,
+    {
+        for _ in 0..3 {
+            let read = socket.read_with(|socket| (&*SockRef::from(socket)).read(&mut [0; 8]));
+            assert_eq!(block_on(zip(read, async { send() })).0.unwrap(), 1);
+        }
+    }
+
+    let (main, (ours, mut peer)) = (io_loop(), pair());
+    let stream = Async::new(main.pump(), ours).unwrap();
+    receive_thrice(&stream, || peer.write_all(b"x").unwrap());
+    let socket = Async::new(main.pump(), UdpSocket::bind(any_port()).unwrap()).unwrap();
+    let (sender, address) = (std::net::UdpSocket::bind(any_port()), socket.get_ref().local_addr());
+    let (sender, address) = (sender.unwrap(), address.unwrap());
+    receive_thrice(&socket, || _ = sender.send_to(b"x", address).unwrap());
+
+    let data = much_data();
+    let reader = std::thread::spawn(move || std::io::copy(&mut peer, &mut std::io::sink()));
+    let mut rest = &data[..];
+    while !rest.is_empty() {
+        let write = stream.write_with(|it| SockRef::from(it).send(&rest[..rest.len().min(65_536)]));
+        rest = &rest[block_on(write).unwrap()..];
+    }
+    drop(stream);
+    assert_eq!(reader.join().unwrap().unwrap(), data.len() as u64);
+}

@@ -107,6 +107,11 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     LocalRunner::current().unwrap().block_on(timeout(TIMEOUT, future)).unwrap().expect("stuck")
 }
 
+/// The system's code, from the source of an error that names its subject.
+pub fn system_code(error: &io::Error) -> Option<i32> {
+    std::error::Error::source(error)?.downcast_ref::<io::Error>()?.raw_os_error()
+}
+
 /// A source that takes no descriptor, and is never ready.
 pub struct Quiet;
 

@@ -1,21 +1,16 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Command, Stdio};
-use std::time::Instant;
 
 use futures_lite::future::zip;
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
 use message_loop::RunLoop;
-use message_loop_io::net::{UnixListener, UnixStream};
+use message_loop_io::net::UnixListener;
 use message_loop_io::signal::{SIGKILL, SIGUSR1, SIGUSR2, SIGWINCH};
 use message_loop_io::{Async, Fd, Interest};
 use rustix::fs::{OFlags, fcntl_getfl};
-use rustix::process::{Pid, test_kill_process};
 use signal_hook::low_level::raise;
 
-use crate::streams::much_data;
 use crate::support::*;
 
 fn read_by_watch(main: &Io, source: Fd<impl AsFd + 'static>) -> Vec<u8> {
@@ -103,7 +98,7 @@ fn a_unix_socket_is_a_stream() {
     let (main, folder, mut text) = (io_loop(), tempfile::tempdir().unwrap(), String::new());
     let path = folder.path().join("socket");
     let listener = Async::new(main.pump(), UnixListener::bind(&path).unwrap()).unwrap();
-    let mut client = Async::new(main.pump(), UnixStream::connect(&path).unwrap()).unwrap();
+    let mut client = block_on(Async::connect_unix(main.pump(), &path)).unwrap();
     block_on(async {
         client.write_all(b"hello").await.and(client.close().await).unwrap();
         listener.accept().await.unwrap().0.read_to_string(&mut text).await.unwrap();
@@ -166,72 +161,6 @@ fn a_signal_that_cannot_be_watched_is_an_error() {
     for signal in [SIGKILL, 0, -1, 100, 1_000] {
         let error = main.pump().watch_signals(&[SIGWINCH, signal], drop).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
-    }
-}
-
-fn cat() -> Child {
-    Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
-}
-
-/// A zombie still answers a signal.
-fn is_reaped(pid: Pid) -> bool {
-    test_kill_process(pid).is_err()
-}
-
-fn wait_for(main: &Io, child: Child, kill: bool) -> std::process::ExitStatus {
-    let (pid, (status, slot)) = (Pid::from_child(&child), shared(None));
-    let watch =
-        main.pump().watch_child(child, move |it| _ = slot.replace(Some(it.unwrap()))).unwrap();
-    if kill {
-        watch.kill().unwrap();
-    }
-    let seen = status.clone();
-    run_until(move || seen.borrow().is_some());
-    assert!(is_reaped(pid));
-    watch.kill().expect("a child that has exited is left alone");
-    status.take().unwrap()
-}
-
-#[test]
-fn a_child_is_fed_through_its_pipes_and_reaped() {
-    let (main, mut child, data, mut echoed) = (io_loop(), cat(), much_data(), Vec::new());
-    let mut input = Async::new(main.pump(), Fd::new(child.stdin.take().unwrap()).unwrap()).unwrap();
-    let mut output =
-        Async::new(main.pump(), Fd::new(child.stdout.take().unwrap()).unwrap()).unwrap();
-    let sent = &data;
-    let feed = async move { input.write_all(sent).await.unwrap() };
-    block_on(zip(feed, output.read_to_end(&mut echoed))).1.unwrap();
-    assert!(echoed == data && wait_for(&main, child, false).success());
-}
-
-#[test]
-fn the_status_tells_how_a_child_ended_even_if_that_was_before_the_watch() {
-    let (main, mut running) = (io_loop(), cat());
-    let _input = running.stdin.take();
-    assert_eq!(wait_for(&main, running, true).signal(), Some(SIGKILL));
-    let mut done = Command::new("sh").args(["-c", "exit 3"]).spawn().unwrap();
-    done.wait().unwrap();
-    assert_eq!(wait_for(&main, done, false).code(), Some(3));
-}
-
-#[test]
-fn a_child_that_outlives_its_watch_or_its_loop_leaves_no_zombie() {
-    for detach in [false, true] {
-        let (main, mut child, start) = (io_loop(), cat(), Instant::now());
-        let (pid, input) = (Pid::from_child(&child), child.stdin.take());
-        let watch = main.pump().watch_child(child, |_| panic!("the watch has ended")).unwrap();
-        if detach {
-            watch.detach()
-        } else {
-            drop(watch)
-        }
-        drop(main);
-        assert!(!is_reaped(pid));
-        drop(input);
-        while !is_reaped(pid) {
-            assert!(start.elapsed() < TIMEOUT);
-            std::thread::sleep(MS);
-        }
     }
 }
 

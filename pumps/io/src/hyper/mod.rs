@@ -1,5 +1,12 @@
-//! What hyper 1 needs of a runtime. `examples/http_server.rs` is a whole server.
+//! What hyper 1 needs of a runtime. `examples/http_server.rs` is a whole server. The feature
+//! `hyper-client` adds a `Connector` for hyper-util's pooled client.
 
+#[cfg(feature = "hyper-client")]
+mod connection;
+#[cfg(feature = "hyper-client")]
+mod connector;
+
+use std::any::type_name;
 use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -8,7 +15,11 @@ use std::time::{Duration, Instant};
 
 use futures_io::{AsyncRead, AsyncWrite};
 use hyper::rt::{self, ReadBufCursor};
-use message_loop::{LocalRunner, sleep, sleep_until};
+use message_loop::{JoinHandle, LocalRunner, PostError, TaskRunner, sleep, sleep_until};
+
+#[cfg(feature = "hyper-client")]
+pub use self::{connection::Connection, connector::Connector};
+use crate::{Async, net};
 
 /// Runs hyper's background futures, such as HTTP/2 streams, on a loop. They need not be `Send`.
 #[derive(Clone, Debug)]
@@ -23,9 +34,37 @@ impl Executor {
 
 impl<F: Future + 'static> rt::Executor<F> for Executor {
     fn execute(&self, future: F) {
-        if let Err(error) = self.0.spawn_local(future) {
-            tracing::warn!(%error, "dropped one of hyper's futures");
-        }
+        warn_if_refused(self.0.spawn_local(future));
+    }
+}
+
+/// Like [`Executor`], but is `Send` itself, as hyper-util's client requires. So must its futures be.
+///
+/// ```
+/// let io = message_loop::Thread::spawn("io")?;
+/// let executor = message_loop_io::hyper::SendExecutor::new(&io.task_runner());
+/// hyper::rt::Executor::execute(&executor, async { println!("on the IO thread") });
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct SendExecutor(TaskRunner);
+
+impl SendExecutor {
+    /// Spawns on the loop of `runner`.
+    pub fn new(runner: &TaskRunner) -> Self {
+        Self(runner.clone())
+    }
+}
+
+impl<F: Future<Output: Send> + Send + 'static> rt::Executor<F> for SendExecutor {
+    fn execute(&self, future: F) {
+        warn_if_refused(self.0.spawn(future));
+    }
+}
+
+fn warn_if_refused<T>(spawned: Result<JoinHandle<T>, PostError>) {
+    if let Err(error) = spawned {
+        tracing::warn!(%error, "dropped one of hyper's futures");
     }
 }
 
@@ -59,7 +98,7 @@ impl Future for Sleep {
     }
 }
 
-/// Gives hyper any `futures-io` stream: an [`Async`](crate::Async), or TLS on top of one.
+/// Gives hyper any `futures-io` stream: an [`Async`], or TLS on top of one.
 #[derive(Debug)]
 pub struct Io<T>(pub T);
 
@@ -105,8 +144,19 @@ impl<T: AsyncWrite + Unpin> rt::Write for Io<T> {
         Pin::new(&mut self.0).poll_write_vectored(context, data)
     }
 
+    /// `futures-io` cannot tell, and a stream without vectored writes would send a message's head
+    /// and body apart, which makes TCP wait between them. So only our own sockets claim them. For
+    /// any other stream hyper joins the parts, which costs a copy.
     fn is_write_vectored(&self) -> bool {
-        true
+        let sockets = [
+            type_name::<Async<net::TcpStream>>(),
+            #[cfg(unix)]
+            type_name::<Async<net::UnixStream>>(),
+            #[cfg(feature = "hyper-client")]
+            type_name::<Connection>(),
+        ];
+        // By name, since a `T` that borrows has no `TypeId`.
+        sockets.contains(&type_name::<T>().trim_start_matches('&').trim_start_matches("mut "))
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
