@@ -27,7 +27,8 @@
 //! | Pace work | [`Timer`], [`Barrier`], [`LocalRunner::on_idle`] |
 //! | Run futures | [`TaskRunner::spawn`], [`LocalRunner::spawn_local`], [`LocalRunner::block_on`], [`sleep`] |
 //! | Find what is slow or stuck | [`LoopOptions`], [`Statistics`], [`Watchdog`], [`Observer`] |
-//! | Sleep in something else | [`Pump`] |
+//! | Flush a buffer before the loop sleeps | [`LocalRunner::around_sleep`] |
+//! | Sleep in something else | [`Pump`], [`EventSource`] |
 //!
 //! The `testing` feature adds mock time, and the conformance suite for pumps. `docs/contract.md`, in
 //! the package, states every promise about order, nesting, quitting and panics.
@@ -69,7 +70,7 @@ pub use group::{CancelToken, TaskGroup};
 pub use handler::{Handler, MessageBuilder};
 pub use host::HostLoop;
 pub use message_loop::MessageLoop;
-pub use pump::{DefaultPump, Driver, NextWork, Pump, PumpWaker, Wait};
+pub use pump::{DefaultPump, Driver, EventSource, NextWork, Pump, PumpWaker, Wait};
 pub use queue::{PendingReason, PendingTask, PendingTasks};
 pub use reply::{ReplyBuilder, ReplyHandle};
 pub use runner::{

@@ -1,19 +1,20 @@
 //! The pump with no native events.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use super::{Pump, PumpWaker, Wait};
 use crate::sync::{self, AtomicBool};
 
-/// Runs tasks and timers, and nothing else.
+/// Runs tasks and timers, and has no native events of its own.
 #[derive(Debug, Default)]
 pub struct DefaultPump {
     // A condition variable made of a flag and thread parking. Unlike `Condvar` it needs no mutex,
     // so waking never blocks. The flag is needed because a task may use up the park token.
     woken: Arc<AtomicBool>,
+    redirect: Arc<OnceLock<PumpWaker>>,
 }
 
 impl DefaultPump {
@@ -21,12 +22,24 @@ impl DefaultPump {
     pub fn new() -> Self {
         Self::default()
     }
+
+    /// Sends later wakes to `waker`, because the loop will sleep elsewhere.
+    ///
+    /// A poster that misses the change found the loop asleep before it. So the loop sees that post
+    /// before it sleeps again, and needs no wake for it.
+    pub(crate) fn redirect_wakes(&self, waker: PumpWaker) {
+        self.redirect.get_or_init(|| waker);
+    }
 }
 
 impl Pump for DefaultPump {
     fn waker(&self) -> PumpWaker {
         let (woken, thread) = (Arc::clone(&self.woken), sync::current_thread());
+        let redirect = Arc::clone(&self.redirect);
         PumpWaker::new(move || {
+            if let Some(waker) = redirect.get() {
+                return waker.wake();
+            }
             woken.store(true, Release);
             thread.unpark();
             Ok(())

@@ -25,6 +25,8 @@ pub enum NextWork {
 /// The loop's side of a [`Driver`], so that pumps need not know the loop.
 pub(crate) trait Drive {
     fn do_work(&self, budget: Duration) -> NextWork;
+    fn before_sleep(&self);
+    fn after_sleep(&self);
     fn may_run_tasks(&self) -> bool;
     fn is_nested(&self) -> bool;
     fn callback(&self, origin: &'static Location<'static>, callback: &mut dyn FnMut());
@@ -54,6 +56,31 @@ impl Driver {
     /// the budget is zero.
     pub fn do_work_for(&self, budget: Duration) -> NextWork {
         self.0.upgrade().map_or(NextWork::WhenWoken, |core| core.do_work(budget))
+    }
+
+    /// Calls the first half of the [sleep hooks](crate::LocalRunner::around_sleep).
+    ///
+    /// The loop does this by itself before [`Wait::wait`](super::Wait::wait), and as
+    /// [`do_work`](Self::do_work) ends. Only a pump that then runs user code outside
+    /// [`callback`](Self::callback) needs this: it calls [`after_sleep`](Self::after_sleep) before
+    /// that code, and this just before it really sleeps.
+    ///
+    /// ```
+    /// # fn wait(driver: &message_loop::Driver, sleep: fn(), run_the_toolkits_callbacks: fn()) {
+    /// driver.before_sleep();
+    /// sleep();
+    /// driver.after_sleep();
+    /// run_the_toolkits_callbacks();
+    /// # }
+    /// ```
+    pub fn before_sleep(&self) {
+        self.0.upgrade().inspect(|core| core.before_sleep());
+    }
+
+    /// Calls the second half of the sleep hooks, if it is owed. The loop does this by itself before
+    /// any task or [`callback`](Self::callback). See [`before_sleep`](Self::before_sleep).
+    pub fn after_sleep(&self) {
+        self.0.upgrade().inspect(|core| core.after_sleep());
     }
 
     /// Whether [`do_work`](Self::do_work) could run tasks from here.

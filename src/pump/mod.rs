@@ -5,14 +5,18 @@
 
 mod default;
 mod driver;
+mod source;
 
 use std::any::Any;
+#[cfg(unix)]
+use std::os::fd::BorrowedFd;
 use std::time::Instant;
 use std::{fmt, io};
 
 pub use default::DefaultPump;
 pub(crate) use driver::{Drive, SLICE};
 pub use driver::{Driver, NextWork};
+pub use source::EventSource;
 
 use crate::unwind::ignore_panic;
 
@@ -46,6 +50,19 @@ pub trait Pump: Any {
     /// see that a run or a modal loop is nested.
     fn native_depth(&self) -> usize {
         0
+    }
+
+    /// From now on, acts as if woken while `descriptor` is readable. Returns false if the pump
+    /// cannot watch descriptors, and the [`EventSource`] behind this one must then use a thread.
+    ///
+    /// The pump never reads it. To keep it, duplicate it.
+    ///
+    /// # Errors
+    /// An error keeps the source from being added.
+    #[cfg(unix)]
+    fn watch_descriptor(&self, descriptor: BorrowedFd<'_>) -> io::Result<bool> {
+        let _ = descriptor;
+        Ok(false)
     }
 }
 

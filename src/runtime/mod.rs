@@ -1,5 +1,6 @@
 //! The loop itself: it runs what the queues pick, in slices, and rests in the pump between them.
 
+mod event_sources;
 mod idle;
 mod locals;
 mod mock;
@@ -11,6 +12,7 @@ mod panics;
 mod run;
 mod run_loop;
 mod sleep;
+mod sleep_hooks;
 mod slice;
 mod spin;
 mod state;

@@ -94,12 +94,15 @@ impl Core {
 
         impl Drop for Nesting<'_> {
             fn drop(&mut self) {
+                // A foreign modal loop may have been told to sleep, and have ended instead.
+                self.0.after_sleep();
                 self.0.notify(|observer| observer.nesting_ended());
                 // Deferred tasks may be ready now, and the inner loop may have used up a wake.
                 self.0.owes_wake.set(true);
             }
         }
 
+        self.after_sleep();
         let depth = self.nesting.get().depth + 1;
         let result = {
             let _state = self.enter(NestingState {
@@ -134,12 +137,13 @@ impl Core {
             // The run looks at its queues when the wait returns, so posts need not wake it.
             self.incoming.wake_state.mark_awake();
         }
+        self.after_sleep();
         self.busy_count.set(self.busy_count.get() + 1);
         let state = self.enter_callback();
         self.observe_callback(origin, callback);
         drop(state);
-        if !self.idle_handlers.is_empty() {
-            // The idle handlers are due again, and a host must be told to come back for them.
+        if !self.idle_handlers.is_empty() || !self.sleep_hooks.is_empty() {
+            // These are due again, and a host must be told to come back for them.
             self.owes_wake.set(true);
         }
         self.wake_if_owed();
@@ -160,6 +164,7 @@ impl Core {
             });
             self.incoming.wake_state.force_wake();
             callback();
+            self.after_sleep();
         });
     }
 

@@ -52,7 +52,7 @@ pub trait Observer: 'static {
     fn loop_destroyed(&self) {}
 }
 
-/// Keeps an observer or an idle handler registered, until it is dropped.
+/// Keeps an observer, an idle handler or a pair of sleep hooks registered, until it is dropped.
 #[must_use = "dropping it unsubscribes; call `detach` to keep it for the life of the loop"]
 pub struct Subscription {
     core: Weak<Core>,
@@ -72,6 +72,7 @@ impl Drop for Subscription {
             let observer = core.observers.by_id.borrow_mut().remove(&self.id);
             drop(observer);
             core.idle_handlers.remove(self.id, core.busy_count.get());
+            core.sleep_hooks.remove(self.id);
         }
     }
 }
@@ -87,7 +88,7 @@ type Registered = (Origin, Rc<dyn Observer>);
 #[derive(Default)]
 pub(super) struct Observers {
     by_id: RefCell<BTreeMap<u64, Registered>>,
-    /// Idle handlers take their ids from here too.
+    /// Idle handlers and sleep hooks take their ids from here too.
     next_id: Cell<u64>,
     are_dropped: Cell<bool>,
 }
@@ -160,5 +161,6 @@ impl Core {
             catch(origin, || drop(observer));
         }
         self.idle_handlers.drop_all();
+        self.sleep_hooks.drop_all();
     }
 }

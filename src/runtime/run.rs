@@ -46,6 +46,7 @@ pub(super) fn run(
     let mut run =
         Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now.instant, hung_at };
     core.incoming.wake_state.mark_awake();
+    core.after_sleep();
     if !nested {
         let result = run.until_done(is_done);
         // A host may take over from here.
@@ -168,6 +169,9 @@ impl<'a> Run<'a> {
         }
         let deadline = match self.core.fall_asleep(self.level(true), mock_round, || self.must_end())
         {
+            NextWork::Now if self.core.event_sources.any_is_ready() => {
+                return self.poll().map(drop);
+            }
             NextWork::Now => {
                 self.now = RecentTime::now();
                 return self.poll_if_due().map(drop);
@@ -175,9 +179,15 @@ impl<'a> Run<'a> {
             NextWork::At(deadline) => Some(deadline),
             NextWork::WhenWoken => self.hung_at,
         };
-        let dispatched = self.call_pump(|pump| pump.wait(deadline));
+        let dispatched = match self.core.event_sources.sleeper() {
+            Some(source) => self.call_pump(|_| source.sleep(deadline).map(|()| false)),
+            None => self.call_pump(|pump| pump.wait(deadline)),
+        };
         let was_woken = !self.core.incoming.wake_state.mark_awake();
-        self.core.spinner.record_sleep(self.now.instant - start, !dispatched? && was_woken);
+        let waited = self.now.instant - start;
+        self.core.after_sleep();
+        let dispatched = dispatched? | self.dispatch_sources()?;
+        self.core.spinner.record_sleep(waited, !dispatched && was_woken);
         Ok(())
     }
 
@@ -218,7 +228,23 @@ impl<'a> Run<'a> {
     }
 
     fn poll(&mut self) -> Result<bool, RunError> {
-        self.call_pump(|pump| pump.poll())
+        // A loop that never sleeps must still let its hooks flush and read.
+        self.core.before_sleep();
+        self.core.after_sleep();
+        let dispatched = self.call_pump(|pump| pump.poll());
+        self.core.after_sleep();
+        Ok(dispatched? | self.dispatch_sources()?)
+    }
+
+    fn dispatch_sources(&mut self) -> Result<bool, RunError> {
+        if self.core.event_sources.is_empty() {
+            return Ok(false);
+        }
+        let decides_idleness = self.quit.when_idle.load(Acquire) || self.core.mock.is_some();
+        let dispatched = self.core.dispatch_sources(decides_idleness);
+        self.now = RecentTime::now();
+        self.last_poll = self.now.instant;
+        dispatched.map_err(RunError::Pump)
     }
 
     fn call_pump(

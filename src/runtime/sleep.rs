@@ -20,8 +20,24 @@ impl Core {
     }
 
     /// Marks the loop asleep, unless there is work or `must_end` says so, and tells when to look
-    /// again. `level` is `None` where no task may run.
+    /// again. `level` is `None` where no task may run. Unless it answers `Now`, the sleep hooks
+    /// await their `after`.
     pub(super) fn fall_asleep(
+        &self,
+        level: Option<RunLevel<'_>>,
+        mock_round: u64,
+        must_end: impl FnOnce() -> bool,
+    ) -> NextWork {
+        // First, so that what the hooks post is seen.
+        self.before_sleep();
+        let next = self.mark_asleep_if_idle(level, mock_round, must_end);
+        if next == NextWork::Now {
+            self.after_sleep();
+        }
+        next
+    }
+
+    fn mark_asleep_if_idle(
         &self,
         level: Option<RunLevel<'_>>,
         mock_round: u64,
@@ -46,7 +62,10 @@ impl Core {
         let due = incoming.next_collection();
         // A real deadline that has passed is left to the pump. Mock time never passes by itself.
         let is_due_on_mock = self.mock.is_some() && due <= incoming.clock.now();
-        if work.has_news() || takes_tasks && (is_due_on_mock || work.has_remote_task(true)) {
+        if work.has_news()
+            || takes_tasks && (is_due_on_mock || work.has_remote_task(true))
+            || self.event_sources.any_is_ready()
+        {
             incoming.wake_state.mark_awake();
             return NextWork::Now;
         }

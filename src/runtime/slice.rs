@@ -12,7 +12,7 @@ use crate::queue::{ItemId, NO_LIMIT, Next, Pick, RunLevel, WorkQueue};
 use crate::sync::{AtomicU64, real_now};
 use crate::task::{Origin, Task};
 use crate::time::RecentTime;
-use crate::unwind::try_call;
+use crate::unwind::{ignore_panic, try_call};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum SliceEnd {
@@ -165,9 +165,22 @@ impl Drive for Core {
             // The host has had its chance to take an earlier panic.
             self.panics.must_report.set(false);
         }
+        self.after_sleep();
+        if let Err(error) = self.dispatch_sources(self.mock.is_some()) {
+            ignore_panic(|| tracing::error!(%error, "an event source failed"));
+        }
         self.run_slice(level, budget, &mut RecentTime::now());
+        let next = self.fall_asleep(Some(level), mock_round, || false);
         self.owes_wake.set(false);
-        self.fall_asleep(Some(level), mock_round, || false)
+        next
+    }
+
+    fn before_sleep(&self) {
+        Core::before_sleep(self);
+    }
+
+    fn after_sleep(&self) {
+        Core::after_sleep(self);
     }
 
     fn may_run_tasks(&self) -> bool {

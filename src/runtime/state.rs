@@ -7,12 +7,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::event_sources::EventSources;
 use super::idle::IdleHandlers;
 use super::locals::LoopLocals;
 use super::mock::{MockLoop, MockTime};
 use super::nesting::NestingState;
 use super::observers::Observers;
 use super::panics::Panics;
+use super::sleep_hooks::SleepHooks;
 use super::spin::Spinner;
 use super::{LoopOptions, catch};
 use crate::PostError;
@@ -39,6 +41,8 @@ pub(crate) struct Core {
     pub(crate) monitor: Option<Rc<Monitor>>,
     pub(super) observers: Observers,
     pub(super) idle_handlers: IdleHandlers,
+    pub(super) sleep_hooks: SleepHooks,
+    pub(super) event_sources: EventSources,
     pub(super) nesting: Cell<NestingState>,
     pub(super) spinner: Spinner,
     pub(super) mock: Option<(Arc<MockTime>, Arc<MockLoop>)>,
@@ -73,6 +77,8 @@ impl Core {
             monitor: Monitor::bind(options.tools),
             observers: Observers::default(),
             idle_handlers: IdleHandlers::default(),
+            sleep_hooks: SleepHooks::default(),
+            event_sources: EventSources::default(),
             nesting: Cell::new(NestingState::OUTERMOST),
             spinner: Spinner::new(options.spin),
             mock: options.mock.map(|mock| (Arc::clone(&mock), mock.join(&incoming))),
@@ -195,6 +201,7 @@ impl Core {
             return;
         }
         let _nesting = self.enter_callback();
+        self.after_sleep();
         self.incoming.close(Shutdown::DropAccepted);
         self.drain();
         let delayed = self.work.borrow_mut().take_delayed();
@@ -205,6 +212,7 @@ impl Core {
             catch(header.origin, || drop(closure));
         }
         self.locals.drop_all();
+        self.event_sources.detach_all();
         catch(Location::caller(), || self.pump.detach());
         self.notify(|observer| observer.loop_destroyed());
         self.drop_subscribers();

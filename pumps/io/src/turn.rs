@@ -61,7 +61,11 @@ impl IoPump {
         let limit = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
         let due = self.tasks_due_at().filter(|_| driver.may_run_tasks());
         let calls = reactor.calls.get();
-        reactor.wait(limit.into_iter().chain(due).min())?;
+        // The caller's own code has run since the last turn ended.
+        driver.before_sleep();
+        let waited = reactor.wait(limit.into_iter().chain(due).min());
+        driver.after_sleep();
+        waited?;
         let (now, callbacks) = (Instant::now(), reactor.calls.get() - calls);
         let woken = reactor.woken.take();
 

@@ -8,6 +8,7 @@ mod nesting;
 mod order;
 mod quitting;
 mod rest;
+mod sleep_hooks;
 mod support;
 mod waiting;
 
@@ -24,6 +25,9 @@ macro_rules! checks {
     ($($check:ident),* $(,)?) => { &[$((stringify!($check), $check)),*] };
 }
 use checks;
+
+const OF_ANY_LOOP: &[&[Check<TaskRunner>]] =
+    &[order::CHECKS, fate::OF_ANY_LOOP, sleep_hooks::CHECKS];
 
 /// Checks that loops on a pump keep the whole contract. The pump must be able to
 /// [wait](crate::Wait); for one that cannot, see [`check_hosted_loop`].
@@ -44,7 +48,8 @@ pub fn check_pump<P: Pump>(make_pump: impl Fn() -> io::Result<P> + Send + Sync +
     let subject = Subject::new(Arc::new(move || Ok(Box::new(make_pump()?))));
     run_checks(&[waiting::CHECKS], &subject);
     let thread = subject.spawn();
-    run_checks(&[order::CHECKS, fate::OF_ANY_LOOP, nesting::CHECKS], &thread.runner.task_runner());
+    run_checks(OF_ANY_LOOP, &thread.runner.task_runner());
+    run_checks(&[nesting::CHECKS], &thread.runner.task_runner());
     run_checks(&[quitting::CHECKS, fate::OF_OWNED_LOOPS, rest::CHECKS], &subject);
     thread.stop().expect("no task panicked");
 }
@@ -58,7 +63,7 @@ pub fn check_pump<P: Pump>(make_pump: impl Fn() -> io::Result<P> + Send + Sync +
 #[track_caller]
 pub fn check_hosted_loop(runner: &TaskRunner) {
     assert!(!runner.is_current(), "call check_hosted_loop on another thread than the loop's");
-    run_checks(&[order::CHECKS, fate::OF_ANY_LOOP], runner);
+    run_checks(OF_ANY_LOOP, runner);
 }
 
 #[track_caller]

@@ -243,6 +243,11 @@ impl Pump for Counted {
     fn native_depth(&self) -> usize {
         self.pump.native_depth()
     }
+
+    #[cfg(unix)]
+    fn watch_descriptor(&self, descriptor: std::os::fd::BorrowedFd<'_>) -> io::Result<bool> {
+        self.pump.watch_descriptor(descriptor)
+    }
 }
 
 impl Wait for Counted {
