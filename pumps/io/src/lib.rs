@@ -7,8 +7,10 @@ mod budget;
 mod cancel_on_drop;
 mod error;
 pub mod fs;
+mod guest;
 #[cfg(feature = "hyper")]
 pub mod hyper;
+mod poll_thread;
 mod pump;
 mod reactor;
 mod ready;
@@ -24,6 +26,7 @@ mod watcher_set;
 pub use self::blocking::run_blocking;
 pub use mio::{self, net};
 pub use pump::IoPump;
+pub use reactor::Reactor;
 pub use ready::{Interest, Ready};
 pub use stream::Async;
 pub use turn::Turn;

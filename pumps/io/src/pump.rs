@@ -1,16 +1,17 @@
 //! The pump, as the loop sees it.
 
 use std::cell::Cell;
+use std::ops::Deref;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Instant;
 use std::{fmt, io};
 
 use message_loop::{Driver, NextWork, Pump, PumpWaker, Wait};
 
-use crate::reactor::{Reactor, WAKER};
+use crate::Reactor;
 
-/// A pump that sleeps in epoll, kqueue or IOCP, and serves IO between tasks.
+/// A pump that sleeps in epoll, kqueue or IOCP, and serves IO between tasks. It dereferences to its
+/// [`Reactor`].
 ///
 /// ```
 /// use message_loop::Thread;
@@ -24,37 +25,32 @@ use crate::reactor::{Reactor, WAKER};
 /// ```
 pub struct IoPump {
     pub(crate) reactor: Rc<Reactor>,
-    waker: Arc<mio::Waker>,
     /// When the loop has tasks to run, as it said at the end of the last [`turn`](Self::turn).
     pub(crate) next_work: Cell<NextWork>,
-    /// The signal watches own it.
-    #[cfg(unix)]
-    pub(crate) signal_pipe: std::cell::RefCell<std::rc::Weak<crate::unix::SignalPipe>>,
 }
 
 impl IoPump {
-    /// Makes a pump for a loop on this thread. It serves nothing until that loop has it: to reach the
-    /// pump of a running loop, use `local.pump()`.
+    /// Makes a pump for a loop on this thread. It serves nothing until that loop has it, and it
+    /// refuses sources while the thread has another loop. There, use [`Reactor::current`].
     ///
     /// # Errors
     /// If the system refuses, as when the process has run out of descriptors.
     pub fn new() -> io::Result<Self> {
-        let reactor = Rc::new(Reactor::new()?);
-        let waker = Arc::new(mio::Waker::new(&reactor.registry, WAKER)?);
-        Ok(Self {
-            reactor,
-            waker,
-            next_work: Cell::new(NextWork::WhenWoken),
-            #[cfg(unix)]
-            signal_pipe: Default::default(),
-        })
+        Ok(Self { reactor: Reactor::new()?, next_work: Cell::new(NextWork::WhenWoken) })
+    }
+}
+
+impl Deref for IoPump {
+    type Target = Reactor;
+
+    fn deref(&self) -> &Reactor {
+        &self.reactor
     }
 }
 
 impl Pump for IoPump {
     fn waker(&self) -> PumpWaker {
-        let waker = Arc::clone(&self.waker);
-        PumpWaker::new(move || waker.wake())
+        self.reactor.waker()
     }
 
     fn as_wait(&self) -> Option<&dyn Wait> {
@@ -62,7 +58,7 @@ impl Pump for IoPump {
     }
 
     fn attach(&self, driver: Driver) {
-        self.reactor.driver.get_or_init(|| driver);
+        self.reactor.attach(driver);
     }
 
     fn detach(&self) {

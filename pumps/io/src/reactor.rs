@@ -9,21 +9,25 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, Instant};
-use std::{io, mem, thread};
+use std::{fmt, io, mem, thread};
 
-use message_loop::Driver;
+use message_loop::{Driver, LocalRunner, PumpWaker};
 use mio::event::Event;
 use mio::{Events, Poll, Registry, Token};
 
 use crate::Ready;
 use crate::alarm::Alarm;
 use crate::budget::SLICE;
+use crate::guest::Guest;
+use crate::poll_thread::PollSlot;
 
 /// Few enough that a socket's state is still in the CPU's cache when its callback runs.
 const EVENTS_PER_FETCH: usize = 128;
 
-pub(crate) const WAKER: Token = Token(0);
+const WAKER: Token = Token(0);
 const ALARM: Token = Token(1);
 
 /// Where a source or a callback was registered.
@@ -56,8 +60,33 @@ pub(crate) struct Report {
     pub(crate) watcher: Weak<dyn Reporter>,
 }
 
-pub(crate) struct Reactor {
-    poll: RefCell<(Poll, Events)>,
+thread_local! {
+    /// The reactor of this thread's loop.
+    static CURRENT: RefCell<Weak<Reactor>> = const { RefCell::new(Weak::new()) };
+}
+
+/// Serves a loop's sockets, pipes, signals and children. Their callbacks run on that loop.
+///
+/// Any loop can have one, whatever its pump: get it with [`current`](Self::current). An
+/// [`IoPump`](crate::IoPump) dereferences to its own.
+///
+/// ```
+/// use message_loop::{MessageLoop, RunLoop};
+/// use message_loop_io::{Interest, Reactor, net::UdpSocket};
+///
+/// let main = MessageLoop::new(); // Or a loop on winit, GLib, Win32, tokio or a host.
+/// let run = RunLoop::new();
+/// let quit = run.quit_handle();
+/// let socket = UdpSocket::bind("127.0.0.1:0".parse()?)?;
+/// let _watch = Reactor::current()?.watch_once(socket, Interest::Write, move |_, _| quit.quit())?;
+/// run.run()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Reactor {
+    this: Weak<Self>,
+    /// Any events in it have yet to be noted.
+    pub(crate) poll: PollSlot,
+    waker: Arc<mio::Waker>,
     /// A second handle on the poll, which needs no borrow.
     pub(crate) registry: Registry,
     pub(crate) alarm: Alarm,
@@ -77,20 +106,48 @@ pub(crate) struct Reactor {
     pub(crate) woken: Cell<bool>,
     /// How many listeners have called user code.
     pub(crate) calls: Cell<u64>,
-    /// Another event loop may be sleeping on the poll's descriptor. A queued listener does not make
-    /// that readable, so `enqueue` then sets the alarm, which does.
+    /// Another pump or event loop may be waiting for the poll's events. A queued listener is no such
+    /// event, so `enqueue` must then wake it.
     pub(crate) host_may_sleep: Cell<bool>,
+    /// Asks a loop with another pump for a round.
+    pub(crate) host: OnceCell<Waker>,
+    /// The signal watches own it.
+    #[cfg(unix)]
+    pub(crate) signal_pipe: RefCell<Weak<crate::unix::SignalPipe>>,
     /// The first panic of user code while there was no loop to keep it. `close` resumes it.
     panic_without_loop: Cell<Option<Box<dyn Any + Send>>>,
 }
 
 impl Reactor {
-    pub(crate) fn new() -> io::Result<Self> {
+    /// The reactor of this thread's loop. The first call makes it, unless the loop has an
+    /// [`IoPump`](crate::IoPump). It then lasts as long as the loop.
+    ///
+    /// # Errors
+    /// If the thread has no loop, or the system refuses, as when the process is out of descriptors.
+    #[track_caller]
+    pub fn current() -> io::Result<Rc<Self>> {
+        let current = CURRENT.try_with(|current| current.borrow().upgrade());
+        let current = current.map_err(|_| io::Error::other("this thread is exiting"))?;
+        if let Some(reactor) = current.filter(|reactor| !reactor.closed.get()) {
+            return Ok(reactor);
+        }
+        let local = LocalRunner::current().ok_or_else(|| {
+            io::Error::other("this thread has no loop: create a MessageLoop first, or use a Thread")
+        })?;
+        let reactor = Self::new()?;
+        local.add_event_source(Rc::new(Guest::new(&reactor)))?;
+        Ok(reactor)
+    }
+
+    pub(crate) fn new() -> io::Result<Rc<Self>> {
         let poll = Poll::new()?;
         let registry = poll.registry().try_clone()?;
-        Ok(Self {
-            poll: RefCell::new((poll, Events::with_capacity(EVENTS_PER_FETCH))),
-            alarm: Alarm::new(&registry, ALARM)?,
+        let (alarm, waker) = (Alarm::new(&registry, ALARM)?, mio::Waker::new(&registry, WAKER)?);
+        Ok(Rc::new_cyclic(|this| Self {
+            this: Weak::clone(this),
+            poll: RefCell::new(Some((poll, Events::with_capacity(EVENTS_PER_FETCH)))),
+            waker: Arc::new(waker),
+            alarm,
             registry,
             driver: OnceCell::new(),
             subscribers: RefCell::default(),
@@ -102,8 +159,28 @@ impl Reactor {
             woken: Cell::new(false),
             calls: Cell::new(0),
             host_may_sleep: Cell::new(true),
+            host: OnceCell::new(),
+            #[cfg(unix)]
+            signal_pipe: RefCell::default(),
             panic_without_loop: Cell::new(None),
-        })
+        }))
+    }
+
+    pub(crate) fn to_rc(&self) -> Rc<Self> {
+        self.this.upgrade().expect("a reactor is only ever reached through its Rc")
+    }
+
+    /// Makes this the reactor of this thread's loop.
+    pub(crate) fn attach(&self, driver: Driver) {
+        self.driver.get_or_init(|| driver);
+        // This fails only in a thread-local's destructor, where a panic would abort the process.
+        _ = CURRENT.try_with(|current| current.replace(Weak::clone(&self.this)));
+    }
+
+    /// Ends the current or the next sleep in the poll.
+    pub(crate) fn waker(&self) -> PumpWaker {
+        let waker = Arc::clone(&self.waker);
+        PumpWaker::new(move || waker.wake())
     }
 
     #[inline]
@@ -118,6 +195,11 @@ impl Reactor {
 
     pub(crate) fn subscribe(&self, subscriber: Weak<dyn Subscriber>) -> io::Result<Token> {
         self.ensure_open()?;
+        if self.driver.get().is_none() && LocalRunner::current().is_some() {
+            return Err(io::Error::other(
+                "no loop serves this IoPump, since the thread's has another: use Reactor::current()",
+            ));
+        }
         let mut subscribers = self.subscribers.borrow_mut();
         loop {
             let token = Token(self.last_token.get().0.wrapping_add(1));
@@ -140,9 +222,16 @@ impl Reactor {
 
     pub(crate) fn enqueue(&self, listener: Weak<dyn Listener>) {
         self.queue.borrow_mut().push_back(listener);
-        if self.host_may_sleep.take()
-            && let Err(error) = self.alarm.set(Some(Instant::now()))
-        {
+        self.wake_host();
+    }
+
+    pub(crate) fn wake_host(&self) {
+        if !self.host_may_sleep.take() {
+            return;
+        }
+        if let Some(host) = self.host.get() {
+            host.wake_by_ref();
+        } else if let Err(error) = self.alarm.set(Some(Instant::now())) {
             tracing::warn!(%error, "could not wake the pump's host");
         }
     }
@@ -158,7 +247,11 @@ impl Reactor {
 
     /// Sleeps until there is an event or `deadline` passes, then dispatches.
     pub(crate) fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
-        if self.has_queued() { self.poll() } else { self.serve(self.alarm.timeout_for(deadline)?) }
+        self.serve(self.timeout_for(deadline)?)
+    }
+
+    pub(crate) fn timeout_for(&self, deadline: Option<Instant>) -> io::Result<Option<Duration>> {
+        if self.has_queued() { Ok(Some(Duration::ZERO)) } else { self.alarm.timeout_for(deadline) }
     }
 
     pub(crate) fn poll(&self) -> io::Result<bool> {
@@ -170,21 +263,22 @@ impl Reactor {
 
     /// Runs one round. Returns false only if nothing was ready.
     fn serve(&self, timeout: Option<Duration>) -> io::Result<bool> {
-        self.round.set(self.round.get().wrapping_add(1));
-        self.host_may_sleep.set(false);
-        let may_be_more = self.fetch(timeout)? == EVENTS_PER_FETCH;
-        // Even a listener that turns out to have nothing to do may re-arm a source that is ready.
-        let is_busy = may_be_more || self.has_queued();
-        self.dispatch();
-        Ok(is_busy)
+        let may_be_more = self.fetch(timeout)?;
+        Ok(self.dispatch() || may_be_more)
     }
 
-    /// Returns the number of events.
-    fn fetch(&self, timeout: Option<Duration>) -> io::Result<usize> {
-        let (poll, events) = &mut *self.poll.borrow_mut();
-        match poll.poll(events, timeout) {
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(0),
-            result => result?,
+    /// Begins a round. Returns whether the system may have more events.
+    pub(crate) fn fetch(&self, timeout: Option<Duration>) -> io::Result<bool> {
+        self.round.set(self.round.get().wrapping_add(1));
+        self.host_may_sleep.set(false);
+        let mut slot = self.poll.borrow_mut();
+        let (poll, events) = slot.as_mut().expect("the poll is recalled before it is used");
+        let were_fetched_earlier = !events.is_empty();
+        if !were_fetched_earlier {
+            match poll.poll(events, timeout) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => return Ok(false),
+                result => result?,
+            }
         }
         let mut count = 0;
         for event in &*events {
@@ -195,18 +289,20 @@ impl Reactor {
                 token => self.subscriber(token).into_iter().for_each(|owner| owner.on_event(event)),
             }
         }
-        Ok(count)
+        events.clear();
+        Ok(were_fetched_earlier || count == EVENTS_PER_FETCH)
     }
 
     fn subscriber(&self, token: Token) -> Option<Rc<dyn Subscriber>> {
         self.subscribers.borrow().get(&token)?.upgrade()
     }
 
-    /// Fires the listeners that are queued now, or as many as fit in one slice.
-    fn dispatch(&self) {
+    /// Fires the listeners that are queued now, or as many as fit in one slice. Returns whether
+    /// there were any: even one that has nothing to do may re-arm a source that is ready.
+    pub(crate) fn dispatch(&self) -> bool {
         let queued = self.queue.borrow().len();
         if self.driver.get().is_none() {
-            return;
+            return queued > 0;
         }
         let end = (queued > 1).then(|| Instant::now() + SLICE);
         for _ in 0..queued {
@@ -222,6 +318,7 @@ impl Reactor {
         if let Some(capacity) = reduced_capacity(queue.len(), queue.capacity()) {
             queue.shrink_to(capacity);
         }
+        queued > 0
     }
 
     /// Runs `steps` as a callback of the loop, and again after each panic, until it returns.
@@ -266,6 +363,12 @@ impl Reactor {
             Some(payload) if !thread::panicking() => panic::resume_unwind(payload),
             payload => discard(payload),
         }
+    }
+}
+
+impl fmt::Debug for Reactor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reactor").finish_non_exhaustive()
     }
 }
 

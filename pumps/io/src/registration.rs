@@ -33,10 +33,10 @@ pub(crate) struct Registration {
 }
 
 impl Registration {
-    pub(crate) fn new<S: 'static>(reactor: &Rc<Reactor>) -> Self {
+    pub(crate) fn new<S: 'static>(reactor: &Reactor) -> Self {
         let is_tcp = TypeId::of::<S>() == TypeId::of::<mio::net::TcpStream>();
         Self {
-            reactor: Rc::clone(reactor),
+            reactor: reactor.to_rc(),
             token: Cell::new(None),
             in_poll: Cell::new(false),
             ready: Cell::new(Ready::NONE),

@@ -9,9 +9,9 @@ use std::rc::Rc;
 use mio::event::Source;
 
 use crate::watcher::{Action, Watched, Watcher};
-use crate::{Interest, IoPump, Ready};
+use crate::{Interest, IoPump, Reactor, Ready};
 
-impl IoPump {
+impl Reactor {
     /// Calls `callback` again and again while `source` is ready for `interest`, has hung up or
     /// has an error. The watch owns the source.
     ///
@@ -54,7 +54,7 @@ impl IoPump {
         callback: impl FnMut(&Watch<S>, Ready) + 'static,
     ) -> io::Result<Watch<S>> {
         let mask = interest.mask();
-        Watch::start(&Watched::new(&self.reactor, source, mask)?, mask, callback)
+        Watch::start(&Watched::new(self, source, mask)?, mask, callback)
     }
 
     /// Like [`watch`](Self::watch), but the watch ends as its callback is called.
@@ -76,8 +76,10 @@ impl IoPump {
             }
         })
     }
+}
 
-    /// Like [`watch`](Self::watch), with no callback: each [`turn`](Self::turn) reports `id` while
+impl IoPump {
+    /// Like [`watch`](Reactor::watch), with no callback: each [`turn`](Self::turn) reports `id` while
     /// the source is ready. A [`RunLoop`](message_loop::RunLoop) ignores it.
     ///
     /// # Errors
@@ -95,7 +97,7 @@ impl IoPump {
     }
 }
 
-/// Owns a source, and keeps a callback watching it. Made by [`IoPump::watch`].
+/// Owns a source, and keeps a callback watching it. Made by [`Reactor::watch`].
 ///
 /// Dropping it ends the watch and closes the source. Reading and writing through it, rather than
 /// through [`source`](Self::source), tells the pump when an operation would block, which saves a system
@@ -208,31 +210,56 @@ impl<S: Source + 'static> Watch<S> {
 
 const OWNED: &str = "only the last watch gives its source away";
 
-impl<S: Source + 'static> Read for &Watch<S>
+// These two stand for the bounds `&S: Read` and `&S: Write`. With those written out, a compiler that
+// does not know `S` yet tries `Watch<Watch<..>>` for it, without end.
+
+pub trait ReadShared {
+    fn reader(&self) -> impl Read;
+}
+
+impl<S> ReadShared for S
 where
     for<'a> &'a S: Read,
 {
+    fn reader(&self) -> impl Read {
+        self
+    }
+}
+
+pub trait WriteShared {
+    fn writer(&self) -> impl Write;
+}
+
+impl<S> WriteShared for S
+where
+    for<'a> &'a S: Write,
+{
+    fn writer(&self) -> impl Write {
+        self
+    }
+}
+
+/// For any source `S` whose `&S` is `Read`.
+impl<S: Source + ReadShared + 'static> Read for &Watch<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let len = self.attempt(Interest::Read, |mut source| source.read(buffer))?;
+        let len = self.attempt(Interest::Read, |source| source.reader().read(buffer))?;
         self.watcher.watched.registration.note_read(len, buffer.len());
         Ok(len)
     }
 }
 
-impl<S: Source + 'static> Write for &Watch<S>
-where
-    for<'a> &'a S: Write,
-{
+/// For any source `S` whose `&S` is `Write`.
+impl<S: Source + WriteShared + 'static> Write for &Watch<S> {
     fn write(&mut self, data: &[u8]) -> io::Result<usize> {
-        self.attempt(Interest::Write, |mut source| source.write(data))
+        self.attempt(Interest::Write, |source| source.writer().write(data))
     }
 
     fn write_vectored(&mut self, data: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.attempt(Interest::Write, |mut source| source.write_vectored(data))
+        self.attempt(Interest::Write, |source| source.writer().write_vectored(data))
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.attempt(Interest::Write, |mut source| source.flush())
+        self.attempt(Interest::Write, |source| source.writer().flush())
     }
 }
 

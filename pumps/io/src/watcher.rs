@@ -34,7 +34,7 @@ pub(crate) struct Watched<S: Source + 'static> {
 }
 
 impl<S: Source + 'static> Watched<S> {
-    pub(crate) fn new(reactor: &Rc<Reactor>, source: S, mask: Ready) -> io::Result<Rc<Self>> {
+    pub(crate) fn new(reactor: &Reactor, source: S, mask: Ready) -> io::Result<Rc<Self>> {
         let this = Rc::new(Self {
             registration: Registration::new::<S>(reactor),
             source: RefCell::new(None),

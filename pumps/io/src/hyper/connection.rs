@@ -14,14 +14,14 @@ use std::task::{Context, Poll};
 
 use atomic_waker::AtomicWaker;
 use futures_io::{AsyncRead, AsyncWrite};
-use message_loop::TypedLocalRunner;
+use message_loop::LocalRunner;
 use mio::event::Source;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
 use crate::budget::Budget;
 use crate::cancel_on_drop::CancelOnDrop;
-use crate::{Async, IoPump};
+use crate::{Async, Reactor};
 
 /// A TCP stream from a [`Connector`](super::Connector). It works on any thread, for as long as the
 /// connector's loop runs.
@@ -51,10 +51,10 @@ impl Shared {
 }
 
 impl Connection {
-    pub(super) fn new(io: &TypedLocalRunner<IoPump>, stream: TcpStream) -> io::Result<Self> {
+    pub(super) fn new(io: &LocalRunner, reactor: &Reactor, stream: TcpStream) -> io::Result<Self> {
         let (wakers, relay_has_ended) = Default::default();
         let shared = Arc::new(Shared { stream: Mutex::new(stream), wakers, relay_has_ended });
-        let source = Async::new(io.pump(), Relayed(Arc::clone(&shared)))?;
+        let source = Async::new(reactor, Relayed(Arc::clone(&shared)))?;
         let relay = io.spawn_local(relay(source)).map_err(io::Error::other)?;
         Ok(Self { shared, budgets: Default::default(), _relay: CancelOnDrop::new(relay) })
     }

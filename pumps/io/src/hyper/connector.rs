@@ -6,11 +6,11 @@ use std::task::{Context, Poll};
 
 use hyper::Uri;
 use hyper_util::client::legacy::connect::{self, Connected};
-use message_loop::{TaskRunner, TypedLocalRunner};
+use message_loop::{LocalRunner, TaskRunner};
 
 use super::{Connection, Io};
 use crate::cancel_on_drop::CancelOnDrop;
-use crate::{Async, IoPump};
+use crate::{Async, Reactor};
 
 /// Makes TCP connections for hyper-util's pooled client, as [`Async::connect_host`] does.
 ///
@@ -85,14 +85,14 @@ impl tower_service::Service<Uri> for Connector {
 }
 
 fn start_to_connect(host: (String, u16)) -> io::Result<CancelOnDrop<io::Result<Connection>>> {
-    let local = TypedLocalRunner::<IoPump>::current()
-        .ok_or_else(|| io::Error::other("a `Connector` needs the runner of an IO loop"))?;
-    let io = local.clone();
+    let local = LocalRunner::current()
+        .ok_or_else(|| io::Error::other("a `Connector` needs the runner of a loop"))?;
+    let (io, reactor) = (local.clone(), Reactor::current()?);
     let connect = async move {
-        let stream = Async::connect_host(io.pump(), host).await?.into_inner();
+        let stream = Async::connect_host(&reactor, host).await?.into_inner();
         // hyper writes whole messages, so holding a short one back could only delay it.
         stream.set_nodelay(true)?;
-        Connection::new(&io, stream)
+        Connection::new(&io, &reactor, stream)
     };
     local.spawn_local(connect).map(CancelOnDrop::new).map_err(io::Error::other)
 }

@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::panic::Location;
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -16,7 +15,7 @@ use mio::net::TcpStream;
 use super::Async;
 use crate::error::about;
 use crate::reactor::{Origin, Reactor};
-use crate::{IoPump, run_blocking};
+use crate::run_blocking;
 
 /// How long an address has to itself before the next is tried too. RFC 8305 recommends this value.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -28,10 +27,10 @@ impl Async<TcpStream> {
     /// If the connection is refused or fails, or the loop is gone.
     #[track_caller]
     pub fn connect(
-        pump: &IoPump,
+        reactor: &Reactor,
         address: SocketAddr,
     ) -> impl Future<Output = io::Result<Self>> + use<> {
-        connect_tcp(&pump.reactor, address, Location::caller())
+        connect_tcp(reactor, address, Location::caller())
     }
 
     /// Looks up `host` on another thread, and connects to the first of its addresses that answers.
@@ -57,10 +56,10 @@ impl Async<TcpStream> {
     /// failure of the first address that was refused, or else of the last.
     #[track_caller]
     pub fn connect_host<H: ToSocketAddrs + Debug + Send + 'static>(
-        pump: &IoPump,
+        reactor: &Reactor,
         host: H,
     ) -> impl Future<Output = io::Result<Self>> + use<H> {
-        let (reactor, origin) = (Rc::clone(&pump.reactor), Location::caller());
+        let (reactor, origin) = (reactor.to_rc(), Location::caller());
         let subject = format!("cannot connect to {host:?}");
         let connect = async move {
             let addresses = run_blocking(move || host.to_socket_addrs().map(alternate)).await??;
@@ -72,7 +71,7 @@ impl Async<TcpStream> {
 }
 
 fn connect_tcp(
-    reactor: &Rc<Reactor>,
+    reactor: &Reactor,
     address: SocketAddr,
     origin: Origin,
 ) -> impl Future<Output = io::Result<Async<TcpStream>>> + use<> {
@@ -166,12 +165,12 @@ impl Async<mio::net::UnixStream> {
     /// If nothing listens there, or the loop is gone. The error names the path.
     #[track_caller]
     pub fn connect_unix<P: AsRef<std::path::Path>>(
-        pump: &IoPump,
+        reactor: &Reactor,
         path: P,
     ) -> impl Future<Output = io::Result<Self>> + use<P> {
         const MAX_PAUSE: Duration = Duration::from_millis(50);
 
-        let (reactor, origin) = (Rc::clone(&pump.reactor), Location::caller());
+        let (reactor, origin) = (reactor.to_rc(), Location::caller());
         let subject = format!("cannot connect to {}", path.as_ref().display());
         let connect = async move {
             let mut pause = Duration::from_millis(1);

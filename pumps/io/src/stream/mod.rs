@@ -22,11 +22,11 @@ use self::kind::Kind;
 #[cfg(feature = "hyper-client")]
 pub(crate) use self::kind::unless_peer_is_gone;
 use self::waiters::Waiters;
+use crate::Interest;
 use crate::reactor::{Origin, Reactor};
 use crate::registration::Registration;
-use crate::{Interest, IoPump};
 
-/// A socket, a pipe or any other non-blocking source, for the futures of an IO loop.
+/// A socket, a pipe or any other non-blocking source, for the futures of any loop.
 ///
 /// It is registered once, and remembers its readiness, so an operation costs only its own system
 /// call. A source that is always ready still lets the rest of the loop run. Both `Async` and
@@ -62,16 +62,16 @@ pub struct Async<S: Source> {
 }
 
 impl<S: Source + 'static> Async<S> {
-    /// Registers `source` with `pump`.
+    /// Registers `source` with `reactor`, which may be given as an [`IoPump`](crate::IoPump).
     ///
     /// # Errors
     /// If the system refuses the source, or the loop is gone.
     #[track_caller]
-    pub fn new(pump: &IoPump, source: S) -> io::Result<Self> {
-        Self::register(&pump.reactor, source, Location::caller())
+    pub fn new(reactor: &Reactor, source: S) -> io::Result<Self> {
+        Self::register(reactor, source, Location::caller())
     }
 
-    fn register(reactor: &Rc<Reactor>, source: S, origin: Origin) -> io::Result<Self> {
+    fn register(reactor: &Reactor, source: S, origin: Origin) -> io::Result<Self> {
         let waiters = Waiters::new(Registration::new::<S>(reactor), origin);
         let mut this =
             Self { source: None, kind: Kind::new(), waiters, back_off_until: Cell::new(None) };

@@ -11,9 +11,9 @@ use std::thread;
 use rustix::process::Pid;
 
 use super::child_exit::{readable_at_exit, readable_now};
-use crate::{Fd, Interest, IoPump, Watch};
+use crate::{Fd, Interest, Reactor, Watch};
 
-impl IoPump {
+impl Reactor {
     /// Reaps `child` when it exits, and calls `on_exit` with its status.
     ///
     /// Take the child's pipes first. A stdin that is still in it is closed, as by `Child::wait`, and
@@ -64,7 +64,7 @@ impl IoPump {
     }
 }
 
-/// Keeps [`IoPump::watch_child`] going, until it is dropped. That does not kill the child.
+/// Keeps [`Reactor::watch_child`] going, until it is dropped. That does not kill the child.
 #[derive(Debug)]
 #[must_use = "dropping it ends the watch; call `detach` to keep it going"]
 pub struct ChildWatch {

@@ -14,7 +14,7 @@ use super::descriptor::{self, Descriptor};
 use super::select::SelectThread;
 use crate::Interest;
 
-/// Makes a source of any descriptor, for a [watch](crate::IoPump::watch) or an
+/// Makes a source of any descriptor, for a [watch](crate::Reactor::watch) or an
 /// [`Async`](crate::Async).
 ///
 /// It reads and writes the descriptor directly, past any buffer in `T`. A regular file, which

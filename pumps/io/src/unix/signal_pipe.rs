@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::c_int;
 use std::io;
 use std::ops::RangeInclusive;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use mio::event::Event;
 
@@ -26,11 +26,9 @@ pub(crate) struct SignalPipe {
 }
 
 impl SignalPipe {
-    /// The pipe that `shared` points to, or a new one if its last subscription is gone.
-    pub(super) fn get_or_open(
-        shared: &RefCell<Weak<Self>>,
-        reactor: &Rc<Reactor>,
-    ) -> io::Result<Rc<Self>> {
+    /// The reactor's pipe, or a new one if its last subscription is gone.
+    pub(super) fn get_or_open(reactor: &Reactor) -> io::Result<Rc<Self>> {
+        let shared = &reactor.signal_pipe;
         if let Some(pipe) = shared.borrow().upgrade() {
             return Ok(pipe);
         }

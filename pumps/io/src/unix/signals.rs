@@ -14,12 +14,12 @@ use super::signal_handler::SIGNAL_LIMIT;
 use super::signal_pipe::SignalPipe;
 use crate::registration::ALWAYS_READY;
 use crate::watcher::{Watched, Watcher};
-use crate::{Interest, IoPump, Ready, Watch};
+use crate::{Interest, Reactor, Ready, Watch};
 
 /// The first two cannot be caught. After a handler for the others, the fault would only repeat.
 const FORBIDDEN: [c_int; 5] = [SIGKILL, SIGSTOP, SIGILL, SIGFPE, SIGSEGV];
 
-impl IoPump {
+impl Reactor {
     /// Calls `callback` with each of `signals` that the process receives. Several of one kind in
     /// quick succession may arrive as one. Every watch of a signal, on any loop, is told.
     ///
@@ -52,8 +52,8 @@ impl IoPump {
             let message = format!("signal {signal} cannot be watched");
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         }
-        let pipe = SignalPipe::get_or_open(&self.signal_pipe, &self.reactor)?;
-        let watched = Watched::new(&self.reactor, AlwaysReady, Ready::NONE)?;
+        let pipe = SignalPipe::get_or_open(self)?;
+        let watched = Watched::new(self, AlwaysReady, Ready::NONE)?;
         let inbox = Rc::new(Inbox::default());
         let (filled, emptied) = (Rc::clone(&inbox), Rc::clone(&inbox));
         let notify = Rc::new(move |signal| filled.push(signal));
@@ -117,7 +117,7 @@ impl Source for AlwaysReady {
     }
 }
 
-/// Keeps [`IoPump::watch_signals`] going, until it is dropped.
+/// Keeps [`Reactor::watch_signals`] going, until it is dropped.
 #[must_use = "dropping it ends the watch; call `detach` to keep it going"]
 pub struct SignalWatch(Watch<AlwaysReady>);
 

@@ -155,7 +155,7 @@ fn closing_a_pipe_fails_the_writes_that_wait_on_it() {
     let waiting = writer.clone();
     let write = async move { (&*waiting).write_all(&vec![0; 1 << 20]).await };
     let write = main.local_runner().spawn_local(write).unwrap();
-    message_loop::RunLoop::new().run_until_idle().unwrap();
+    run_until_idle();
     block_on((&*writer).close()).unwrap();
     block_on(write).unwrap().unwrap_err();
     reader.set_nonblocking(false).and(reader.read_to_end(&mut Vec::new())).unwrap();

@@ -137,7 +137,7 @@ fn the_client_sends_no_https_in_the_clear_and_reports_a_refusal() {
 
 #[test]
 fn a_request_fails_when_the_connectors_loop_stops() {
-    let (main, io) = (io_loop(), Thread::spawn_with_pump("io", IoPump::new).unwrap());
+    let (main, io) = (io_loop(), Thread::spawn("io").unwrap());
     let listener = Async::new(main.pump(), TcpListener::bind(any_port()).unwrap()).unwrap();
     let uri = format!("http://{}/", listener.get_ref().local_addr().unwrap());
     let connector = Connector::new(&io.task_runner());

@@ -13,6 +13,7 @@ mod memory;
 #[cfg(unix)]
 mod model;
 mod nesting;
+mod pumps;
 mod scale;
 #[cfg(unix)]
 mod signal_actions;
@@ -25,7 +26,14 @@ mod unix;
 mod user_code;
 mod watches;
 
+use message_loop::MessageLoop;
 use message_loop_io::IoPump;
+
+type Io = MessageLoop<IoPump>;
+
+fn io_loop() -> Io {
+    MessageLoop::with_pump(IoPump::new().unwrap())
+}
 
 #[test]
 fn the_io_pump_keeps_the_contract() {

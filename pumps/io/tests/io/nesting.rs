@@ -1,7 +1,7 @@
 use std::io::Read;
 use std::rc::Rc;
 
-use message_loop::{Pump, RunLoop};
+use message_loop::RunLoop;
 use message_loop_io::Interest::{Read as READ, Write as WRITE};
 
 use crate::support::*;
@@ -13,12 +13,10 @@ fn a_callback_is_not_re_entered_and_its_ready_source_lets_the_inner_run_sleep() 
     let _watch = main.pump().watch(ours, READ, move |_, _| {
         if count.add() == 1 {
             RunLoop::new().run_until_idle().unwrap();
-            let (end, mut waits) = (local.now() + 30 * MS, 0);
-            while local.now() < end {
-                assert!(!local.pump().as_wait().unwrap().wait(Some(end)).unwrap());
-                waits += 1;
-            }
-            assert!(waits < 10, "{waits} waits");
+            let (sleeps, counted) = shared(0);
+            let _hooks = local.around_sleep(move || *counted.borrow_mut() += 1, drop);
+            run_a_while();
+            assert!(*sleeps.borrow() < 20, "{sleeps:?} sleeps");
             assert_eq!(count.get(), 1);
         }
     });

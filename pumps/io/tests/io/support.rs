@@ -1,24 +1,36 @@
 use std::cell::{Cell, RefCell};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::net;
 use std::panic::Location;
+use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake};
 use std::time::Duration;
 
-use message_loop::{LocalRunner, MessageLoop, Observer, QuitHandle, RunLoop, sleep, timeout};
+use message_loop::{LocalRunner, Observer, RunLoop, TaskRunner, sleep, timeout};
 use message_loop_io::mio::event::Source;
 use message_loop_io::mio::{Interest, Registry, Token};
-use message_loop_io::net::TcpStream;
-use message_loop_io::{IoPump, Ready, Watch};
+use message_loop_io::net::{TcpStream, UdpSocket};
+use message_loop_io::{Reactor, Ready, Watch};
 
 /// Only a test that fails waits this long.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 pub const MS: Duration = Duration::from_millis(1);
 
-pub type Io = MessageLoop<IoPump>;
+pub type Io = crate::Io;
 
 pub fn io_loop() -> Io {
-    MessageLoop::with_pump(IoPump::new().unwrap())
+    crate::io_loop()
+}
+
+/// Runs the loop until its argument holds.
+type Host = Rc<dyn Fn(&dyn Fn() -> bool)>;
+
+thread_local! {
+    /// Takes the place of a `RunLoop` where a host owns the thread.
+    pub static HOST: RefCell<Option<Host>> = const { RefCell::new(None) };
 }
 
 pub fn any_port() -> net::SocketAddr {
@@ -43,6 +55,13 @@ pub fn pair_holding(data: &[u8]) -> (TcpStream, net::TcpStream) {
         std::thread::yield_now();
     }
     (ours, peer)
+}
+
+pub fn assert_closed(mut peer: net::TcpStream) {
+    match peer.read(&mut [0]) {
+        Ok(len) => assert_eq!(len, 0),
+        Err(error) => assert_eq!(error.kind(), io::ErrorKind::ConnectionReset),
+    }
 }
 
 #[derive(Clone, Default)]
@@ -70,25 +89,54 @@ pub fn shared<T>(value: T) -> (Rc<RefCell<T>>, Rc<RefCell<T>>) {
     (Rc::clone(&value), value)
 }
 
+struct AfterTask<F>(F);
+
+impl<F: Fn() + 'static> Observer for AfterTask<F> {
+    fn after_task(&self, _: &'static Location<'static>) {
+        (self.0)();
+    }
+}
+
 /// Runs the loop until `done` holds after a task or a callback. It adds no wake-ups of its own.
 #[track_caller]
 pub fn run_until(done: impl Fn() -> bool + 'static) {
-    struct Until<F>(F, QuitHandle);
-
-    impl<F: Fn() -> bool + 'static> Observer for Until<F> {
-        fn after_task(&self, _: &'static Location<'static>) {
-            if (self.0)() {
-                self.1.quit();
-            }
-        }
-    }
-
     let (local, run, caller) =
         (LocalRunner::current().unwrap(), RunLoop::new(), Location::caller());
-    let _until = local.observe(Until(done, run.quit_handle()));
+    let (quit, (is_done, set_done)) = (run.quit_handle(), shared(false));
+    let _until = local.observe(AfterTask(move || {
+        if done() {
+            set_done.replace(true);
+            quit.quit();
+        }
+    }));
     let watchdog = local.timer(move |_| panic!("the run at {caller} is stuck"));
     watchdog.start(TIMEOUT);
-    run.run().unwrap();
+    match HOST.with_borrow(Clone::clone) {
+        Some(host) => host(&|| *is_done.borrow()),
+        None => run.run().unwrap(),
+    }
+}
+
+/// A host has no such run. But sources are served in the order in which they became ready, so it is
+/// idle once a new source is the only one to be served.
+pub fn run_until_idle() {
+    if HOST.with_borrow(Option::is_none) {
+        return RunLoop::new().run_until_idle().unwrap();
+    }
+    let (all, fences) = (Count::default(), Count::default());
+    let count = all.clone();
+    let _all = LocalRunner::current().unwrap().observe(AfterTask(move || _ = count.add()));
+    loop {
+        let (before, count) = (all.get(), fences.clone());
+        let (reactor, socket) = (Reactor::current().unwrap(), UdpSocket::bind(any_port()).unwrap());
+        let _fence = reactor.watch_once(socket, message_loop_io::Interest::Write, move |_, _| {
+            count.add();
+        });
+        run_to(&fences, fences.get() + 1);
+        if all.get() == before + 1 {
+            return;
+        }
+    }
 }
 
 #[track_caller]
@@ -104,7 +152,26 @@ pub fn run_a_while() {
 
 #[track_caller]
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    LocalRunner::current().unwrap().block_on(timeout(TIMEOUT, future)).unwrap().expect("stuck")
+    struct Woken(AtomicBool, TaskRunner);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+            _ = self.1.post_task(|| {});
+        }
+    }
+
+    let (local, mut future) = (LocalRunner::current().unwrap(), pin!(timeout(TIMEOUT, future)));
+    let Some(host) = HOST.with_borrow(Clone::clone) else {
+        return local.block_on(future).unwrap().expect("stuck");
+    };
+    let woken = Arc::new(Woken(AtomicBool::new(false), local.task_runner()));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&woken.clone().into())) {
+            Poll::Ready(result) => return result.expect("stuck"),
+            Poll::Pending => host(&|| woken.0.swap(false, SeqCst)),
+        }
+    }
 }
 
 /// The system's code, from the source of an error that names its subject.

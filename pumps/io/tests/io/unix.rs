@@ -4,7 +4,6 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use futures_lite::future::zip;
 use futures_lite::{AsyncReadExt, AsyncWriteExt};
-use message_loop::RunLoop;
 use message_loop_io::net::UnixListener;
 use message_loop_io::signal::{SIGKILL, SIGUSR1, SIGUSR2, SIGWINCH};
 use message_loop_io::{Async, Fd, Interest};
@@ -128,11 +127,11 @@ fn every_watch_of_a_signal_hears_it_until_it_is_dropped() {
         main.pump().watch_signals(&[SIGUSR1, SIGUSR2], move |it| log.borrow_mut().push(it)).unwrap()
     });
     raise(SIGUSR1).unwrap();
-    RunLoop::new().run_until_idle().unwrap();
+    run_until_idle();
     assert_eq!(seen.take(), [SIGUSR1; 2]);
     raise(SIGUSR2).and(raise(SIGUSR1)).unwrap();
     drop(first);
-    RunLoop::new().run_until_idle().unwrap();
+    run_until_idle();
     assert_eq!(seen.take(), [SIGUSR1, SIGUSR2]);
 }
 
@@ -148,10 +147,10 @@ fn a_watch_hears_only_its_own_signals_and_none_from_before_it() {
     let _early = [watch("early", SIGPROF), watch("other", SIGXCPU)];
     raise(SIGPROF).unwrap();
     let _late = watch("late", SIGPROF);
-    RunLoop::new().run_until_idle().unwrap();
+    run_until_idle();
     assert_eq!(seen.take(), ["early"]);
     raise(SIGXCPU).unwrap();
-    assert_eq!(main.pump().turn(Some(TIMEOUT)).unwrap().callbacks, 1);
+    run_until_idle();
     assert_eq!(seen.take(), ["other"]);
 }
 

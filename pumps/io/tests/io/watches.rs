@@ -3,19 +3,11 @@ use std::net::Shutdown;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
-use message_loop::RunLoop;
 use message_loop_io::Interest::{Read as READ, ReadWrite, Write as WRITE};
+use message_loop_io::Watch;
 use message_loop_io::net::{TcpListener, TcpStream};
-use message_loop_io::{IoPump, Watch};
 
 use crate::support::*;
-
-fn assert_closed(mut peer: std::net::TcpStream) {
-    match peer.read(&mut [0]) {
-        Ok(len) => assert_eq!(len, 0),
-        Err(error) => assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset),
-    }
-}
 
 #[test]
 fn a_watch_fires_while_data_is_left_and_then_rests() {
@@ -185,24 +177,10 @@ fn a_panic_ends_its_watch_and_no_other() {
     let [(bad, bad_peer), (good, _good_peer)] = [(); 2].map(|()| pair_holding(b"x"));
     main.pump().watch(bad, READ, |_, _| panic!("on purpose")).unwrap().detach();
     let _good = main.pump().watch(good, READ, calls.callback()).unwrap();
-    let panic = catch_unwind(AssertUnwindSafe(|| RunLoop::new().run())).unwrap_err();
+    let panic = catch_unwind(AssertUnwindSafe(|| run_until(|| false))).unwrap_err();
     assert_eq!(panic.downcast_ref(), Some(&"on purpose"));
     assert_closed(bad_peer);
     run_to(&calls, 10);
-}
-
-#[test]
-fn a_thread_names_where_the_panicking_watch_was_made() {
-    let io = message_loop::Thread::spawn_with_pump("io", IoPump::new).unwrap();
-    let (ours, peer) = pair_holding(b"x");
-    let line = line!() + 2;
-    let started = io.typed_runner().post_task(|local| {
-        local.pump().watch(ours, READ, |_, _| panic!("on purpose")).unwrap().detach();
-    });
-    started.unwrap();
-    assert_closed(peer);
-    let origin = message_loop::TaskPanic::from(io.stop().unwrap_err()).origin();
-    assert_eq!((origin.file(), origin.line()), (file!(), line));
 }
 
 #[test]
@@ -217,13 +195,6 @@ fn destroying_the_loop_drops_callbacks_that_hold_it_and_refuses_new_ones() {
 }
 
 #[test]
-fn a_pump_that_never_had_a_loop_closes_its_sources() {
-    let (ours, peer) = pair();
-    IoPump::new().unwrap().watch(ours, READ, |_, _| {}).unwrap().detach();
-    assert_closed(peer);
-}
-
-#[test]
 fn run_until_idle_finishes_ready_io() {
     let (main, (ours, _peer), calls) = (io_loop(), pair_holding(b"abc"), Count::default());
     let count = calls.clone();
@@ -231,6 +202,6 @@ fn run_until_idle_finishes_ready_io() {
         watch.read_exact(&mut [0]).unwrap();
         count.add();
     });
-    RunLoop::new().run_until_idle().unwrap();
+    run_until_idle();
     assert_eq!(calls.get(), 3);
 }
