@@ -9,12 +9,12 @@ use std::time::Duration;
 use slab::Slab;
 
 use crate::{
-    Driver, LocalRunner, LoopOptions, MessageLoop, NextWork, Pump, PumpWaker, TaskPanic,
+    Driver, LocalRunner, LoopOptions, MessageLoop, NextWork, Pacer, Pump, PumpWaker, TaskPanic,
     TaskRunner, TypedLocalRunner, Wait,
 };
 
-/// A share in this thread's loop, for a host that owns the thread: a game loop, a plug-in host
-/// or another toolkit.
+/// A share in this thread's loop, for a host that owns the thread: a game loop or a plug-in host.
+/// For a toolkit, a [`DispatcherPump`](crate::DispatcherPump) is less work.
 ///
 /// The host calls [`run_for`](Self::run_for) when it is woken, and when the last answer said.
 /// That is all: it needs no backup timer, whoever posts from wherever.
@@ -30,7 +30,7 @@ use crate::{
 /// let host = HostLoop::new(move || host_thread.unpark());
 /// host.task_runner().post_delayed_task(Duration::from_millis(5), || println!("due"))?;
 /// loop {
-///     match host.run_for(Duration::from_millis(2))? {
+///     match host.run_for(Duration::from_millis(1))? {
 ///         NextWork::Now => {}
 ///         NextWork::At(due) => thread::park_timeout(due.saturating_duration_since(Instant::now())),
 ///         NextWork::WhenWoken => break,
@@ -72,7 +72,7 @@ impl HostLoop {
                 wake();
                 shared
             }
-            None => Rc::new(MessageLoop::with_options(HostPump::default(), options)),
+            None => Rc::new(MessageLoop::with_options(HostPump::new(), options)),
         };
         shared.pump().owner.get_or_init(|| Rc::downgrade(&shared));
         let wake_key = shared.pump().hosts.change(|wakes| wakes.insert(Box::new(wake)));
@@ -80,6 +80,10 @@ impl HostLoop {
     }
 
     /// Runs tasks until none is ready or `budget` is spent, and says when to call again.
+    ///
+    /// When calls have followed each other for over a millisecond, the loop pauses, so that the
+    /// host's own events get a turn. It answers `At` a moment from now although tasks are ready,
+    /// and its next wake comes then.
     ///
     /// One ready task runs even if the budget is zero. A modal loop that a task has entered may
     /// call this too. It runs tasks there only if that task
@@ -89,11 +93,10 @@ impl HostLoop {
     /// A task's panic, from the outermost call. The loop is intact, and the host has been woken
     /// to go on.
     pub fn run_for(&self, budget: Duration) -> Result<NextWork, TaskPanic> {
-        let HostPump { driver, hosts, .. } = self.shared.pump();
-        let driver = driver.get().expect("the loop attached it");
-        let next = driver.do_work_for(budget);
-        if !driver.is_nested()
-            && let Some(panic) = driver.take_panic()
+        let HostPump { pacer, hosts, .. } = self.shared.pump();
+        let next = pacer.run_slice_ahead(budget);
+        if !pacer.driver().is_nested()
+            && let Some(panic) = pacer.take_panic()
         {
             hosts.wake();
             return Err(panic);
@@ -127,20 +130,27 @@ impl fmt::Debug for HostLoop {
     }
 }
 
-#[derive(Default)]
 struct HostPump {
     hosts: Arc<Hosts>,
-    driver: OnceCell<Driver>,
+    pacer: Pacer,
     owner: OnceCell<Weak<MessageLoop<Self>>>,
+}
+
+impl HostPump {
+    fn new() -> Self {
+        let hosts = Arc::<Hosts>::default();
+        let woken = Arc::clone(&hosts);
+        let pacer = Pacer::new(PumpWaker::new(move || {
+            woken.wake();
+            Ok(())
+        }));
+        Self { hosts, pacer, owner: OnceCell::new() }
+    }
 }
 
 impl Pump for HostPump {
     fn waker(&self) -> PumpWaker {
-        let hosts = Arc::clone(&self.hosts);
-        PumpWaker::new(move || {
-            hosts.wake();
-            Ok(())
-        })
+        self.pacer.waker()
     }
 
     fn as_wait(&self) -> Option<&dyn Wait> {
@@ -148,7 +158,11 @@ impl Pump for HostPump {
     }
 
     fn attach(&self, driver: Driver) {
-        self.driver.get_or_init(|| driver);
+        self.pacer.attach(driver);
+    }
+
+    fn detach(&self) {
+        self.pacer.detach();
     }
 }
 

@@ -28,7 +28,8 @@
 //! | Run futures | [`TaskRunner::spawn`], [`LocalRunner::spawn_local`], [`LocalRunner::block_on`], [`sleep`] |
 //! | Find what is slow or stuck | [`LoopOptions`], [`Statistics`], [`Watchdog`], [`Observer`] |
 //! | Flush a buffer before the loop sleeps | [`LocalRunner::around_sleep`] |
-//! | Sleep in something else | [`Pump`], [`EventSource`] |
+//! | Run inside a toolkit or a host | [`DispatcherPump`], [`HostLoop`] |
+//! | Sleep in something else | [`Pump`], [`Pacer`], [`EventSource`] |
 //!
 //! The `testing` feature adds mock time, and the conformance suite for pumps. `docs/contract.md`, in
 //! the package, states every promise about order, nesting, quitting and panics.
@@ -70,7 +71,9 @@ pub use group::{CancelToken, TaskGroup};
 pub use handler::{Handler, MessageBuilder};
 pub use host::HostLoop;
 pub use message_loop::MessageLoop;
-pub use pump::{DefaultPump, Driver, EventSource, NextWork, Pump, PumpWaker, Wait};
+pub use pump::{
+    DefaultPump, DispatcherPump, Driver, EventSource, NextWork, Pacer, Pump, PumpWaker, Wait,
+};
 pub use queue::{PendingReason, PendingTask, PendingTasks};
 pub use reply::{ReplyBuilder, ReplyHandle};
 pub use runner::{

@@ -29,6 +29,9 @@ pub(crate) trait Drive {
     fn after_sleep(&self);
     fn may_run_tasks(&self) -> bool;
     fn is_nested(&self) -> bool;
+    fn nesting_depth(&self) -> usize;
+    fn has_mock_clock(&self) -> bool;
+    fn destroy(&self);
     fn callback(&self, origin: &'static Location<'static>, callback: &mut dyn FnMut());
     fn modal_callback(&self, origin: &'static Location<'static>, callback: &mut dyn FnMut());
     fn take_panic(&self) -> Option<TaskPanic>;
@@ -111,6 +114,12 @@ impl Driver {
         self.0.upgrade().is_some_and(|core| core.is_nested())
     }
 
+    /// How many nested runs, and foreign modal loops that may run tasks, are on the stack. It tells
+    /// [`Wait::wait`](super::Wait::wait) which run has called it: the outermost has zero.
+    pub fn nesting_depth(&self) -> usize {
+        self.0.upgrade().map_or(0, |core| core.nesting_depth())
+    }
+
     /// Calls user code for a native event, under the rules of a task: a run inside it is nested,
     /// diagnostics name `origin`, and a panic is caught and treated as a task's would be.
     ///
@@ -149,6 +158,16 @@ impl Driver {
     /// is resumed when the [`MessageLoop`](crate::MessageLoop) is dropped.
     pub fn take_panic(&self) -> Option<TaskPanic> {
         self.0.upgrade()?.take_panic()
+    }
+
+    /// Destroys the loop, as dropping its [`MessageLoop`](crate::MessageLoop) would, but resumes
+    /// no panic. This is for a toolkit that is about to end the process without returning.
+    pub fn destroy_loop(&self) {
+        self.0.upgrade().inspect(|core| core.destroy());
+    }
+
+    pub(super) fn has_mock_clock(&self) -> bool {
+        self.0.upgrade().is_some_and(|core| core.has_mock_clock())
     }
 }
 

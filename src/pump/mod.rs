@@ -4,8 +4,11 @@
 //! own native events. `docs/writing-a-pump.md` walks through one.
 
 mod default;
+mod dispatcher;
 mod driver;
+mod pacer;
 mod source;
+mod wake_timer;
 
 use std::any::Any;
 #[cfg(unix)]
@@ -14,9 +17,12 @@ use std::time::Instant;
 use std::{fmt, io};
 
 pub use default::DefaultPump;
+pub use dispatcher::DispatcherPump;
 pub(crate) use driver::{Drive, SLICE};
 pub use driver::{Driver, NextWork};
+pub use pacer::Pacer;
 pub use source::EventSource;
+pub(crate) use wake_timer::WakeTimer;
 
 use crate::unwind::ignore_panic;
 
@@ -106,10 +112,12 @@ impl PumpWaker {
         self.0()
     }
 
+    fn wake_without_unwinding(&self) -> io::Result<()> {
+        ignore_panic(|| self.wake()).unwrap_or_else(|| Err(io::Error::other("the waker panicked")))
+    }
+
     pub(crate) fn try_wake(&self) -> bool {
-        let result = ignore_panic(|| self.wake());
-        let result = result.unwrap_or_else(|| Err(io::Error::other("the waker panicked")));
-        result
+        self.wake_without_unwinding()
             .map_err(|error| ignore_panic(|| tracing::warn!(%error, "could not wake a loop")))
             .is_ok()
     }

@@ -76,6 +76,10 @@ impl Core {
         self.nesting.get().in_callback || self.pump.native_depth() > 0
     }
 
+    pub(super) fn nesting_depth(&self) -> usize {
+        self.nesting.get().depth
+    }
+
     pub(crate) fn pending(&self) -> PendingTasks {
         self.work.borrow_mut().pending(self.nesting.get().depth > 0)
     }

@@ -9,7 +9,7 @@ use super::panics::watch_for_thread_exit;
 use super::slice::SliceEnd;
 use super::{Core, catch};
 use crate::RunError;
-use crate::pump::{NextWork, SLICE, Wait};
+use crate::pump::{NextWork, SLICE, Wait, WakeTimer};
 use crate::queue::{IncomingQueue, NO_LIMIT, RunLevel};
 use crate::sync::{AtomicBool, AtomicU64};
 use crate::task::Origin;
@@ -43,8 +43,18 @@ pub(super) fn run(
     let may_hang = nested || !core.panics.are_kept_for_stop.get();
     let mock = core.mock.as_ref().filter(|_| may_hang);
     let hung_at = mock.and_then(|(mock, _)| now.instant.checked_add(mock.timeout));
-    let mut run =
-        Run { core, pump, quit, origin, nested, runs_tasks, now, last_poll: now.instant, hung_at };
+    let mut run = Run {
+        core,
+        pump,
+        quit,
+        origin,
+        nested,
+        runs_tasks,
+        now,
+        last_poll: now.instant,
+        hung_at,
+        timer: None,
+    };
     core.incoming.wake_state.mark_awake();
     core.after_sleep();
     if !nested {
@@ -71,6 +81,8 @@ struct Run<'a> {
     last_poll: Instant,
     /// Under mock time, when the run fails the test.
     hung_at: Option<Instant>,
+    /// Only on Windows, from the first timed sleep on.
+    timer: Option<WakeTimer>,
 }
 
 impl<'a> Run<'a> {
@@ -179,6 +191,11 @@ impl<'a> Run<'a> {
             NextWork::At(deadline) => Some(deadline),
             NextWork::WhenWoken => self.hung_at,
         };
+        if cfg!(windows) && (deadline.is_some() || self.timer.is_some()) {
+            // There, the timeout of whatever a pump sleeps in ends only on a tick of 15.6 ms.
+            let new_timer = || WakeTimer::new(self.core.pump.waker());
+            self.timer.get_or_insert_with(new_timer).set(deadline);
+        }
         let dispatched = match self.core.event_sources.sleeper() {
             Some(source) => self.call_pump(|_| source.sleep(deadline).map(|()| false)),
             None => self.call_pump(|pump| pump.wait(deadline)),

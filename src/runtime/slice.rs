@@ -193,6 +193,18 @@ impl Drive for Core {
         Core::is_nested(self)
     }
 
+    fn nesting_depth(&self) -> usize {
+        Core::nesting_depth(self)
+    }
+
+    fn has_mock_clock(&self) -> bool {
+        self.mock.is_some()
+    }
+
+    fn destroy(&self) {
+        Core::destroy(self);
+    }
+
     fn callback(&self, origin: Origin, callback: &mut dyn FnMut()) {
         self.run_callback(origin, callback);
     }

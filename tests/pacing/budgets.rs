@@ -69,7 +69,7 @@ fn a_host_waits_for_at_most_two_slow_tasks() {
         let (host, calls) = (HostLoop::new(|| {}), Rc::new(Cell::new(0)));
         let call = Rc::clone(&calls);
         let turns = quick_then_slow(&host.local_runner(), way, quick, move || call.get());
-        while host.run_for(MS).unwrap() == NextWork::Now {
+        while host.run_for(MS).unwrap() != NextWork::WhenWoken {
             calls.update(|calls| calls + 1);
         }
         assert_at_most_two_in_a_turn(turns.take(), name, quick);

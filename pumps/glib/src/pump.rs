@@ -1,14 +1,12 @@
 //! The pump.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 use std::{fmt, io};
 
 use glib::{MainContext, Priority};
-use message_loop::{Driver, Pump, PumpWaker, TaskPanic, Wait};
+use message_loop::{Driver, Pacer, Pump, PumpWaker, TaskPanic, Wait};
 
 use crate::ffi::{Ownership, Source};
 use crate::schedule::{Overdue, Schedule};
@@ -35,10 +33,9 @@ use crate::schedule::{Overdue, Schedule};
 /// ```
 pub struct GlibPump {
     context: MainContext,
-    woken: Arc<AtomicBool>,
     /// Kept here until `attach` gives it to the sources.
     ownership: Cell<Option<Rc<Ownership>>>,
-    schedule: OnceCell<Rc<Schedule>>,
+    schedule: Rc<Schedule>,
     sources: Cell<Vec<Source>>,
 }
 
@@ -72,11 +69,15 @@ impl GlibPump {
     }
 
     fn on(context: MainContext) -> io::Result<Self> {
+        let woken = context.clone();
+        let pacer = Pacer::new(PumpWaker::new(move || {
+            woken.wakeup();
+            Ok(())
+        }));
         Ok(Self {
             ownership: Cell::new(Some(Ownership::claim(&context)?)),
             context,
-            woken: Arc::default(),
-            schedule: OnceCell::new(),
+            schedule: Rc::new(Schedule::new(pacer)),
             sources: Cell::default(),
         })
     }
@@ -91,18 +92,13 @@ impl GlibPump {
     /// No panic crosses C, so the loop keeps it and goes on. If it is not taken, dropping the
     /// [`MessageLoop`](message_loop::MessageLoop) resumes it.
     pub fn take_panic(&self) -> Option<TaskPanic> {
-        self.schedule.get()?.driver.take_panic()
+        self.schedule.pacer.take_panic()
     }
 }
 
 impl Pump for GlibPump {
     fn waker(&self) -> PumpWaker {
-        let (woken, context) = (Arc::clone(&self.woken), self.context.clone());
-        PumpWaker::new(move || {
-            woken.store(true, SeqCst);
-            context.wakeup();
-            Ok(())
-        })
+        self.schedule.pacer.waker()
     }
 
     fn as_wait(&self) -> Option<&dyn Wait> {
@@ -111,7 +107,8 @@ impl Pump for GlibPump {
 
     fn attach(&self, driver: Driver) {
         let ownership = self.ownership.take().expect("a pump is attached once");
-        let schedule = Rc::new(Schedule::new(driver, Arc::clone(&self.woken)));
+        let schedule = &self.schedule;
+        schedule.pacer.attach(driver);
         let mut sources = vec![
             Source::attach(&ownership, Priority::DEFAULT_IDLE, schedule.clone()),
             Source::attach(&ownership, Priority::HIGH, Rc::new(Overdue(schedule.clone()))),
@@ -125,26 +122,23 @@ impl Pump for GlibPump {
             ));
         }
         self.sources.set(sources);
-        self.schedule.get_or_init(|| schedule);
     }
 
     fn detach(&self) {
         self.sources.take();
         // If a callback destroyed the loop, `wait` must not expect a check of the detached source.
-        if let Some(schedule) = self.schedule.get() {
-            schedule.pending_check.clear();
-        }
+        self.schedule.pending_check.clear();
+        self.schedule.pacer.detach();
     }
 
     fn native_depth(&self) -> usize {
-        self.schedule.get().map_or(0, |schedule| schedule.native_depth())
+        self.schedule.native_depth()
     }
 }
 
 impl Wait for GlibPump {
     fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
-        let schedule = self.schedule.get().expect("the loop attaches before it waits");
-        Ok(schedule.wait(&self.context, deadline))
+        Ok(self.schedule.wait(&self.context, deadline))
     }
 }
 

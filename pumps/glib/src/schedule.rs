@@ -6,27 +6,18 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use glib::MainContext;
-use message_loop::{Driver, NextWork};
+use message_loop::{NextWork, Pacer};
 
 use crate::ffi::{Behaviour, Readiness};
 use crate::pending_check::PendingCheck;
 
-/// How long other sources may keep the thread between two slices.
-const MAX_TASK_DELAY: Duration = Duration::from_millis(4);
-
 /// The source at idle priority. GLib always checks GDK's source before it dispatches this one.
 pub(crate) struct Schedule {
-    pub(crate) driver: Driver,
+    pub(crate) pacer: Pacer,
     pub(crate) pending_check: Rc<PendingCheck>,
-    /// Set by any thread that wakes the loop, and cleared before the loop looks for tasks.
-    woken: Arc<AtomicBool>,
-    next_work: Cell<NextWork>,
-    last_slice: Cell<Instant>,
     /// How many dispatches of our own sources are on the stack.
     dispatches: Cell<usize>,
     /// The deadline of a `RunLoop` that is waiting, and GLib's dispatch depth where it waits.
@@ -36,13 +27,10 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub(crate) fn new(driver: Driver, woken: Arc<AtomicBool>) -> Self {
+    pub(crate) fn new(pacer: Pacer) -> Self {
         Self {
-            driver,
+            pacer,
             pending_check: Rc::default(),
-            woken,
-            next_work: Cell::new(NextWork::WhenWoken),
-            last_slice: Cell::new(Instant::now()),
             dispatches: Cell::new(0),
             waiting: Cell::new(None),
         }
@@ -55,7 +43,7 @@ impl Schedule {
     /// Iterates the context for a `RunLoop`, which runs tasks itself as soon as this returns.
     pub(crate) fn wait(&self, context: &MainContext, deadline: Option<Instant>) -> bool {
         let outer = self.waiting.replace(deadline.map(|deadline| (deadline, glib::main_depth())));
-        let mut dispatched = context.iteration(!self.woken.swap(false, SeqCst));
+        let mut dispatched = context.iteration(!self.pacer.take_wake());
         while self.pending_check.defers_tasks() {
             dispatched |= context.iteration(false);
         }
@@ -67,12 +55,11 @@ impl Schedule {
 impl Behaviour for Schedule {
     fn prepare(&self) -> Readiness {
         let until = |instant: Instant| instant.saturating_duration_since(Instant::now());
-        if !self.driver.may_run_tasks() {
+        if !self.pacer.driver().may_run_tasks() {
             let waiting = self.waiting.get().filter(|&(_, depth)| depth == glib::main_depth());
             return Readiness::Sleep(waiting.map(|(deadline, _)| until(deadline)));
         }
-        let sleep = match self.next_work.get() {
-            _ if self.woken.load(SeqCst) => return Readiness::Ready,
+        let sleep = match self.pacer.next_work() {
             NextWork::Now => return Readiness::Ready,
             NextWork::At(due) => Some(until(due)),
             NextWork::WhenWoken => None,
@@ -88,10 +75,8 @@ impl Behaviour for Schedule {
         self.dispatches.update(|count| count + 1);
         // Ask again: after GLib found this source ready, another source's callback may have opened
         // a modal loop that may run no task. GLib then dispatches this source inside that loop.
-        if self.driver.may_run_tasks() {
-            self.woken.swap(false, SeqCst);
-            self.next_work.set(self.driver.do_work());
-            self.last_slice.set(Instant::now());
+        if self.pacer.driver().may_run_tasks() {
+            self.pacer.run_slice();
         }
         self.dispatches.update(|count| count - 1);
     }
@@ -103,8 +88,8 @@ pub(crate) struct Overdue(pub(crate) Rc<Schedule>);
 impl Behaviour for Overdue {
     fn prepare(&self) -> Readiness {
         let Self(schedule) = self;
-        let is_ready = schedule.last_slice.get().elapsed() >= MAX_TASK_DELAY
-            && schedule.check()
+        let is_ready = schedule.pacer.is_overdue()
+            && schedule.pacer.driver().may_run_tasks()
             && !schedule.pending_check.defers_tasks();
         // The source at idle priority limits the sleep.
         if is_ready { Readiness::Ready } else { Readiness::Sleep(None) }

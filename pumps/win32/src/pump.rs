@@ -1,22 +1,22 @@
 //! The pump, and its own message loop.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::panic::Location;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
-use message_loop::{Driver, Pump, PumpWaker, RunError, RunLoop, TaskPanic, Wait};
+use message_loop::{Driver, Pacer, Pump, PumpWaker, RunError, RunLoop, TaskPanic, Wait};
 use windows_sys::Win32::UI::WindowsAndMessaging::WM_QUIT;
 
-use crate::foreign::ForeignLoopDriver;
+use crate::foreign::ForeignLoop;
 use crate::observers::{Entry, MessageObserver, MessageSubscription, Observers};
-use crate::sys::{self, Message, MessageWindow, PoolTimer};
+use crate::sys::{self, Message, MessageWindow, WakeTarget};
 use crate::wake::WakeMessage;
 
-/// How long messages are dispatched before tasks get a turn.
-const BATCH: Duration = Duration::from_millis(1);
+/// How long messages or tasks have the thread before the others get a turn.
+pub(crate) const SLICE: Duration = Duration::from_millis(1);
 
 /// Runs a loop's tasks between a thread's window messages.
 ///
@@ -35,9 +35,11 @@ const BATCH: Duration = Duration::from_millis(1);
 /// ```
 pub struct Win32Pump {
     wake: Arc<WakeMessage>,
-    timer: Rc<PoolTimer>,
+    target: WakeTarget,
     window: Cell<Option<MessageWindow>>,
-    foreign: OnceCell<Rc<ForeignLoopDriver>>,
+    pacer: Rc<Pacer>,
+    /// The nesting depth of the innermost `run_until_quit_message`.
+    quit_depth: Cell<Option<usize>>,
     observers: Rc<Observers>,
 }
 
@@ -45,17 +47,17 @@ impl Win32Pump {
     /// Makes a pump for this thread.
     ///
     /// # Errors
-    /// If Windows cannot make a window or a timer.
+    /// If Windows cannot make a window.
     pub fn new() -> io::Result<Self> {
-        let window = MessageWindow::new::<ForeignLoopDriver>()?;
+        let window = MessageWindow::new::<ForeignLoop>()?;
         let wake = Arc::new(WakeMessage::new(window.target()));
-        let timer_wake = Arc::clone(&wake);
+        let message = Arc::clone(&wake);
         Ok(Self {
             wake,
-            // If the queue is full, the next tick tries again.
-            timer: Rc::new(PoolTimer::new(move || drop(timer_wake.post_even_if_deferred()))?),
+            target: window.target(),
             window: Cell::new(Some(window)),
-            foreign: OnceCell::new(),
+            pacer: Rc::new(Pacer::new(PumpWaker::new(move || message.post()))),
+            quit_depth: Cell::new(None),
             observers: Rc::default(),
         })
     }
@@ -70,13 +72,22 @@ impl Win32Pump {
     /// As for [`RunLoop::run`], which also says when it panics.
     #[track_caller]
     pub fn run_until_quit_message(&self) -> Result<i32, RunError> {
+        struct Restore<'a>(&'a Cell<Option<usize>>, Option<usize>);
+
+        impl Drop for Restore<'_> {
+            fn drop(&mut self) {
+                self.0.set(self.1);
+            }
+        }
+
+        let depth = self.driver().nesting_depth() + usize::from(self.driver().is_nested());
+        let _outer = Restore(&self.quit_depth, self.quit_depth.replace(Some(depth)));
         let error = RunLoop::new().run().expect_err("nobody has its quit handle");
         let RunError::Pump(cause) = &error else { return Err(error) };
         let Some(&QuitMessage(code)) = cause.get_ref().and_then(|cause| cause.downcast_ref())
         else {
             return Err(error);
         };
-        sys::discard_quit_message();
         Ok(code)
     }
 
@@ -108,16 +119,38 @@ impl Win32Pump {
     /// No panic crosses Windows, so the loop keeps it and goes on. If it is not taken, dropping
     /// the [`MessageLoop`](message_loop::MessageLoop) resumes it.
     pub fn take_panic(&self) -> Option<TaskPanic> {
-        self.foreign.get()?.driver.take_panic()
-    }
-
-    fn acknowledge_wake(&self) {
-        self.wake.acknowledge();
-        self.timer.stop();
+        self.pacer.take_panic()
     }
 
     fn driver(&self) -> &Driver {
-        &self.foreign.get().expect("the loop attaches the pump first").driver
+        self.pacer.driver()
+    }
+
+    /// Dispatches messages for a slice at most. Returns whether it dispatched any, or `None` if the
+    /// queue gave nothing, not even a wake.
+    fn serve_queue(&self) -> io::Result<Option<bool>> {
+        let (start, mut dispatched, mut was_woken) = (Instant::now(), false, false);
+        while let Some(message) = self.take_message(&mut dispatched) {
+            if self.target.is_wake(message.get()) {
+                self.pacer.take_wake();
+                was_woken = true;
+            } else if message.get().message == WM_QUIT {
+                let code = message.get().wParam as i32;
+                // It cannot be put back now and removed later: Windows gives it out only while no
+                // posted message waits, and a run that ends posts a wake.
+                if self.quit_depth.get() != Some(self.driver().nesting_depth()) {
+                    sys::post_quit_message(code);
+                }
+                return Err(io::Error::other(QuitMessage(code)));
+            } else {
+                self.dispatch(&message);
+                dispatched = true;
+            }
+            if dispatched && start.elapsed() >= SLICE {
+                break;
+            }
+        }
+        Ok((dispatched || was_woken).then_some(dispatched))
     }
 
     /// `PeekMessage` itself dispatches the messages that other threads have sent. Their handlers may
@@ -149,8 +182,7 @@ impl Win32Pump {
 
 impl Pump for Win32Pump {
     fn waker(&self) -> PumpWaker {
-        let wake = Arc::clone(&self.wake);
-        PumpWaker::new(move || wake.post())
+        self.pacer.waker()
     }
 
     fn as_wait(&self) -> Option<&dyn Wait> {
@@ -158,13 +190,13 @@ impl Pump for Win32Pump {
     }
 
     fn attach(&self, driver: Driver) {
-        self.foreign
-            .get_or_init(|| ForeignLoopDriver::bind(driver, self.wake.clone(), self.timer.clone()));
+        self.pacer.attach(driver);
+        ForeignLoop::bind(&self.pacer);
     }
 
     fn detach(&self) {
         self.wake.close();
-        self.timer.stop();
+        self.pacer.detach();
         self.window.take();
         self.observers.close(self.driver());
     }
@@ -172,33 +204,24 @@ impl Pump for Win32Pump {
 
 impl Wait for Win32Pump {
     fn wait(&self, deadline: Option<Instant>) -> io::Result<bool> {
-        let timeout = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-        let was_pending = self.wake.is_pending();
-        if !was_pending && timeout != Some(Duration::ZERO) {
-            sys::wait_for_message(timeout)?;
-        }
-        let (start, mut dispatched) = (Instant::now(), false);
-        while let Some(message) = self.take_message(&mut dispatched) {
-            if self.wake.target().is_wake(message.get()) {
-                self.acknowledge_wake();
-            } else if message.get().message == WM_QUIT {
-                let code = message.get().wParam as i32;
-                sys::post_quit_message(code);
-                return Err(io::Error::other(QuitMessage(code)));
-            } else {
-                self.dispatch(&message);
-                dispatched = true;
+        let is_late = deadline.is_some_and(|deadline| deadline <= Instant::now());
+        if is_late || self.pacer.has_wake() {
+            let served = self.serve_queue()?;
+            if served.is_none() {
+                // The queue is empty, yet a wake may still count as sent: a pause holds it back, or a
+                // foreign loop took the message without dispatching it.
+                self.pacer.take_wake();
             }
-            if dispatched && start.elapsed() >= BATCH {
-                return Ok(true);
-            }
+            return Ok(served == Some(true));
         }
-        if was_pending {
-            // The queue is empty, yet the wake may still count as pending: it was deferred, or a
-            // foreign loop took the message without dispatching it.
-            self.acknowledge_wake();
+        sys::wait_for_message(deadline)?;
+        if let Some(dispatched) = self.serve_queue()? {
+            return Ok(dispatched);
         }
-        Ok(dispatched)
+        // Threads whose windows are parent and child share their input. What waits there for the
+        // other thread ends every such wait at once, and yet is not ours to take.
+        sys::wait_for_new_message(deadline)?;
+        Ok(self.serve_queue()? == Some(true))
     }
 }
 

@@ -2,23 +2,18 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::ffi::c_void;
 use std::io;
 use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
-use std::time::Duration;
+use std::time::Instant;
 
-use windows_sys::Win32::Foundation::{FILETIME, HWND, LPARAM, LRESULT, WAIT_FAILED, WPARAM};
-use windows_sys::Win32::System::Threading::{
-    CloseThreadpoolTimer, CreateThreadpoolTimer, INFINITE, PTP_CALLBACK_INSTANCE, PTP_TIMER,
-    SetThreadpoolTimer, WaitForThreadpoolTimerCallbacks,
-};
+use windows_sys::Win32::Foundation::{HWND, LPARAM, LRESULT, WAIT_FAILED, WPARAM};
+use windows_sys::Win32::System::Threading::INFINITE;
 use windows_sys::Win32::UI::WindowsAndMessaging::{
     CreateWindowExW, DefWindowProcW, DestroyWindow, DispatchMessageW, GWLP_WNDPROC, GetQueueStatus,
-    HWND_MESSAGE, MSG, MWMO_INPUTAVAILABLE, MsgWaitForMultipleObjectsEx, PM_NOREMOVE, PM_REMOVE,
-    PeekMessageW, PostMessageW, PostQuitMessage, QS_ALLINPUT, QS_INPUT, QS_PAINT, QS_SENDMESSAGE,
-    QS_TIMER, QUEUE_STATUS_FLAGS, SetWindowLongPtrW, TranslateMessage, WM_QUIT, WM_USER,
+    HWND_MESSAGE, MSG, MWMO_INPUTAVAILABLE, MsgWaitForMultipleObjectsEx, PM_REMOVE, PeekMessageW,
+    PostMessageW, PostQuitMessage, QS_ALLINPUT, QS_SENDMESSAGE, SetWindowLongPtrW,
+    TranslateMessage, WM_USER,
 };
 use windows_sys::w;
 
@@ -115,102 +110,32 @@ impl Message {
 }
 
 /// Sleeps until the queue holds a message, even one that an earlier peek saw and left there.
-pub(crate) fn wait_for_message(timeout: Option<Duration>) -> io::Result<()> {
-    let round_up = |time: Duration| time.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128);
-    let millis = timeout.map_or(INFINITE, |timeout| round_up(timeout) as u32);
+pub(crate) fn wait_for_message(deadline: Option<Instant>) -> io::Result<()> {
+    wait(deadline, MWMO_INPUTAVAILABLE)
+}
+
+/// Sleeps until the queue holds a message that came after the last peek.
+pub(crate) fn wait_for_new_message(deadline: Option<Instant>) -> io::Result<()> {
+    wait(deadline, 0)
+}
+
+fn wait(deadline: Option<Instant>, flags: u32) -> io::Result<()> {
+    let millis = deadline.map_or(INFINITE, |deadline| {
+        let left = deadline.saturating_duration_since(Instant::now());
+        left.as_nanos().div_ceil(1_000_000).min(i32::MAX as u128) as u32
+    });
     // SAFETY: With a count of zero it reads no handles.
-    let result =
-        unsafe { MsgWaitForMultipleObjectsEx(0, null(), millis, QS_ALLINPUT, MWMO_INPUTAVAILABLE) };
+    let result = unsafe { MsgWaitForMultipleObjectsEx(0, null(), millis, QS_ALLINPUT, flags) };
     if result == WAIT_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Whether another thread has sent a message, which the next `PeekMessage` will dispatch.
 pub(crate) fn has_sent_message() -> bool {
-    has_queued(QS_SENDMESSAGE)
-}
-
-fn has_queued(kinds: QUEUE_STATUS_FLAGS) -> bool {
     // SAFETY: It takes no pointer.
-    unsafe { GetQueueStatus(kinds) >> 16 != 0 }
-}
-
-/// Whether the queue holds what Windows gives out only after all posted messages: input,
-/// painting, a timer or `WM_QUIT`.
-pub(crate) fn has_low_priority_message() -> bool {
-    has_queued(QS_INPUT | QS_PAINT | QS_TIMER) || peek_quit_message(PM_NOREMOVE)
+    unsafe { GetQueueStatus(QS_SENDMESSAGE) >> 16 != 0 }
 }
 
 pub(crate) fn post_quit_message(exit_code: i32) {
     // SAFETY: It takes no pointer.
     unsafe { PostQuitMessage(exit_code) };
-}
-
-pub(crate) fn discard_quit_message() {
-    peek_quit_message(PM_REMOVE);
-}
-
-fn peek_quit_message(removal: u32) -> bool {
-    // SAFETY: The message is valid to write.
-    unsafe { PeekMessageW(&mut MSG::default(), null_mut(), WM_QUIT, WM_QUIT, removal) != 0 }
-}
-
-type Tick = Box<dyn Fn() + Send + Sync>;
-
-/// Calls a function on a thread of Windows' pool.
-pub(crate) struct PoolTimer {
-    timer: PTP_TIMER,
-    tick: *mut Tick,
-    is_set: Cell<bool>,
-}
-
-impl PoolTimer {
-    /// How often it ticks once it is due.
-    const PERIOD_MILLIS: u32 = 10;
-
-    pub(crate) fn new(tick: impl Fn() + Send + Sync + 'static) -> io::Result<Self> {
-        unsafe extern "system" fn call(_: PTP_CALLBACK_INSTANCE, tick: *mut c_void, _: PTP_TIMER) {
-            // SAFETY: `drop` waits for this call before it frees the `Tick`.
-            unsafe { (*tick.cast::<Tick>())() }
-        }
-
-        let tick = Box::into_raw(Box::new(Box::new(tick) as Tick));
-        // SAFETY: `call` expects this context, and is not called until the timer is set.
-        let timer = unsafe { CreateThreadpoolTimer(Some(call), tick.cast(), null()) };
-        if timer == 0 {
-            let error = io::Error::last_os_error();
-            // SAFETY: No timer holds it.
-            drop(unsafe { Box::from_raw(tick) });
-            return Err(error);
-        }
-        Ok(Self { timer, tick, is_set: Cell::new(false) })
-    }
-
-    /// Ticks after `delay`, and goes on ticking until it is stopped.
-    pub(crate) fn start(&self, delay: Duration) {
-        // A negative time is relative, in units of 100 ns.
-        let due = -(delay.as_nanos().div_ceil(100).clamp(1, 1 << 50) as i64);
-        let due = FILETIME { dwLowDateTime: due as u32, dwHighDateTime: (due >> 32) as u32 };
-        self.is_set.set(true);
-        // SAFETY: The timer is open.
-        unsafe { SetThreadpoolTimer(self.timer, &due, Self::PERIOD_MILLIS, 0) };
-    }
-
-    pub(crate) fn stop(&self) {
-        if self.is_set.take() {
-            // SAFETY: The timer is open, and no due time stops it.
-            unsafe { SetThreadpoolTimer(self.timer, null(), 0, 0) };
-        }
-    }
-}
-
-impl Drop for PoolTimer {
-    fn drop(&mut self) {
-        self.stop();
-        // SAFETY: The timer is open and stopped, so after the wait nothing uses the `Tick`.
-        unsafe {
-            WaitForThreadpoolTimerCallbacks(self.timer, 1);
-            CloseThreadpoolTimer(self.timer);
-            drop(Box::from_raw(self.tick));
-        }
-    }
 }

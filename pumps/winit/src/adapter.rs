@@ -1,10 +1,9 @@
 //! The `ApplicationHandler` that winit sees: the application's, with slices of tasks between.
 
 use std::panic::{self, AssertUnwindSafe, Location};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use message_loop::{Driver, NextWork, TaskPanic};
+use message_loop::{Driver, TaskPanic};
 use winit::application::ApplicationHandler;
 use winit::event::{DeviceEvent, DeviceId, StartCause, WindowEvent};
 use winit::event_loop::{ActiveEventLoop, ControlFlow};
@@ -14,25 +13,16 @@ use crate::WinitPump;
 use crate::control_flow::{cause_for, merge};
 #[cfg(windows)]
 use crate::modal_timer::ModalTimer;
-use crate::wake::{Wake, WakeEvent};
-
-/// Tasks normally run in `about_to_wait`, which winit calls only once its queue is empty. If events
-/// keep it from that for this long, tasks run between two events.
-const MAX_TASK_DELAY: Duration = Duration::from_millis(4);
 
 scoped_tls::scoped_thread_local!(pub(crate) static ACTIVE: ActiveEventLoop);
 
 pub(crate) struct Adapter<'a, A> {
     pump: &'a WinitPump<A>,
     driver: &'a Driver,
-    wake: &'a Arc<Wake>,
     origin: &'static Location<'static>,
     /// The application's own `ControlFlow`, or `None` before the application is first called. winit
-    /// itself is given the sooner of this and `next_work`.
+    /// itself is given the sooner of this and the next slice.
     app_flow: Option<ControlFlow>,
-    next_work: NextWork,
-    /// When the last slice of tasks or the last sleep ended. Only events have been handled since.
-    events_since: Instant,
     panic: Option<TaskPanic>,
     #[cfg(windows)]
     modal_timer: Option<ModalTimer>,
@@ -42,17 +32,13 @@ impl<'a, A: 'static> Adapter<'a, A> {
     pub(crate) fn new(
         pump: &'a WinitPump<A>,
         driver: &'a Driver,
-        wake: &'a Arc<Wake>,
         origin: &'static Location<'static>,
     ) -> Self {
         Self {
             pump,
             driver,
-            wake,
             origin,
             app_flow: None,
-            next_work: NextWork::Now,
-            events_since: Instant::now(),
             panic: None,
             #[cfg(windows)]
             modal_timer: None,
@@ -70,7 +56,9 @@ impl<'a, A: 'static> Adapter<'a, A> {
         }
         ACTIVE.set(event_loop, || user_code(self));
         let flow = *self.app_flow.insert(event_loop.control_flow());
-        event_loop.set_control_flow(merge(flow, self.next_work));
+        // A wake that came meanwhile makes this `Poll`, since its event may never arrive. On Windows,
+        // winit holds back those that come during a blocking dialog, and ignores a full queue.
+        event_loop.set_control_flow(merge(flow, self.pump.pacer.next_work()));
         if let Some(panic) = self.driver.take_panic() {
             self.panic.get_or_insert(panic);
             event_loop.exit();
@@ -79,13 +67,13 @@ impl<'a, A: 'static> Adapter<'a, A> {
 
     fn run_slice(&mut self, event_loop: &ActiveEventLoop) {
         if !event_loop.exiting() {
-            self.enter(event_loop, |this| this.next_work = this.driver.do_work());
-            self.events_since = Instant::now();
+            self.enter(event_loop, |this| this.pump.pacer.run_slice());
         }
     }
 
+    /// Tasks normally run in `about_to_wait`, which winit calls only once its queue is empty.
     fn run_slice_if_starved(&mut self, event_loop: &ActiveEventLoop) {
-        if self.events_since.elapsed() >= MAX_TASK_DELAY {
+        if self.pump.pacer.is_overdue() {
             self.run_slice(event_loop);
         }
     }
@@ -112,13 +100,11 @@ impl<'a, A: 'static> Adapter<'a, A> {
     }
 }
 
-impl<T: WakeEvent, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for Adapter<'_, A> {
+impl<T: 'static, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for Adapter<'_, A> {
     fn new_events(&mut self, event_loop: &ActiveEventLoop, cause: StartCause) {
         #[cfg(windows)]
-        self.modal_timer.get_or_insert_with(|| ModalTimer::start(self.wake));
-        let now = Instant::now();
-        self.events_since = now;
-        let cause = self.app_flow.map_or(cause, |flow| cause_for(flow, cause, now));
+        self.modal_timer.get_or_insert_with(|| ModalTimer::start(self.pump.pacer.waker()));
+        let cause = self.app_flow.map_or(cause, |flow| cause_for(flow, cause, Instant::now()));
         self.notify_iteration(event_loop, |app| app.new_events(event_loop, cause));
     }
 
@@ -130,7 +116,9 @@ impl<T: WakeEvent, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for
     }
 
     fn user_event(&mut self, event_loop: &ActiveEventLoop, event: T) {
-        if !self.wake.acknowledge(&event) {
+        // Any event may be a wake, and no slice need follow. The next one must not be held back.
+        self.pump.pacer.take_wake();
+        if !self.pump.wake_filter.as_ref().is_some_and(|filter| filter.take(&event)) {
             self.deliver(event_loop, |app| app.user_event(event_loop, event));
         }
         self.run_slice_if_starved(event_loop);
@@ -160,5 +148,7 @@ impl<T: WakeEvent, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for
 
     fn exiting(&mut self, event_loop: &ActiveEventLoop) {
         self.deliver(event_loop, |app| app.exiting(event_loop));
+        // After Cmd-Q, macOS ends the process as soon as this returns.
+        self.enter(event_loop, |this| this.driver.destroy_loop());
     }
 }

@@ -7,15 +7,13 @@
 
 use std::cell::RefCell;
 use std::ptr::null_mut;
-use std::sync::{Arc, Weak};
 
+use message_loop::PumpWaker;
 use windows_sys::Win32::Foundation::HWND;
 use windows_sys::Win32::UI::WindowsAndMessaging::{KillTimer, SetTimer, USER_TIMER_MINIMUM};
 
-use crate::wake::Wake;
-
 thread_local! {
-    static WAKE: RefCell<Weak<Wake>> = const { RefCell::new(Weak::new()) };
+    static WAKER: RefCell<Option<PumpWaker>> = const { RefCell::new(None) };
 }
 
 /// Sends a wake every 10 ms until it is dropped. One is made for each iteration of winit's loop.
@@ -23,8 +21,8 @@ thread_local! {
 pub(crate) struct ModalTimer(usize);
 
 impl ModalTimer {
-    pub(crate) fn start(wake: &Arc<Wake>) -> Self {
-        WAKE.set(Arc::downgrade(wake));
+    pub(crate) fn start(waker: PumpWaker) -> Self {
+        WAKER.set(Some(waker));
         // SAFETY: A timer needs no window, and `tick` has the signature of a `TIMERPROC`.
         Self(unsafe { SetTimer(null_mut(), 0, USER_TIMER_MINIMUM, Some(tick)) })
     }
@@ -34,11 +32,11 @@ impl Drop for ModalTimer {
     fn drop(&mut self) {
         // SAFETY: It takes no pointer, and the id is ours.
         unsafe { KillTimer(null_mut(), self.0) };
+        WAKER.take();
     }
 }
 
 extern "system" fn tick(_: HWND, _: u32, _: usize, _: u32) {
-    if let Some(wake) = WAKE.with_borrow(Weak::upgrade) {
-        wake.send();
-    }
+    // If it fails, the next tick tries again.
+    _ = WAKER.with_borrow(|waker| waker.as_ref().map(PumpWaker::wake));
 }

@@ -1,17 +1,16 @@
 //! The pump, and what it lends to tasks.
 
-use std::cell::{OnceCell, RefCell, RefMut};
+use std::cell::{RefCell, RefMut};
 use std::fmt;
-use std::panic::Location;
-use std::sync::Arc;
+use std::panic::{self, AssertUnwindSafe, Location};
 
-use message_loop::{Driver, Pump, PumpWaker, Wait};
+use message_loop::{Driver, Pacer, Pump, PumpWaker, Wait};
 use winit::application::ApplicationHandler;
 use winit::error::EventLoopError;
 use winit::event_loop::{ActiveEventLoop, EventLoop};
 
 use crate::adapter::{ACTIVE, Adapter};
-use crate::wake::{Wake, WakeEvent};
+use crate::wake::{self, WakeEvent, WakeFilter};
 
 /// Runs a loop's tasks inside a winit application of type `A`.
 ///
@@ -20,8 +19,9 @@ use crate::wake::{Wake, WakeEvent};
 /// [`run_app`](Self::run_app), and end it with [`ActiveEventLoop::exit`]. The
 /// [crate's documentation](crate) has an example.
 pub struct WinitPump<A> {
-    wake: Arc<Wake>,
-    driver: OnceCell<Driver>,
+    pub(crate) pacer: Pacer,
+    /// `None` if the application is given the wakes, and ignores them.
+    pub(crate) wake_filter: Option<WakeFilter>,
     /// Present during `run_app`.
     app: RefCell<Option<A>>,
 }
@@ -29,12 +29,37 @@ pub struct WinitPump<A> {
 impl<A: 'static> WinitPump<A> {
     /// Makes a pump for [`MessageLoop::with_pump`](message_loop::MessageLoop::with_pump).
     pub fn new<T: WakeEvent>(event_loop: &EventLoop<T>) -> Self {
-        let wake = Arc::new(Wake::new(event_loop.create_proxy()));
-        Self { wake, driver: OnceCell::new(), app: RefCell::new(None) }
+        let (filter, make_event) = WakeFilter::new::<T>();
+        Self { wake_filter: Some(filter), ..Self::with_wake(event_loop, make_event) }
+    }
+
+    /// Like [`new`](Self::new), for an event type that is not yours, such as eframe's.
+    ///
+    /// The pump wakes winit with the events that `make_event` makes, on any thread. They reach the
+    /// application, so make one that it ignores.
+    ///
+    /// ```no_run
+    /// # use message_loop::MessageLoop;
+    /// # use message_loop_winit::WinitPump;
+    /// # struct App;
+    /// let event_loop = winit::event_loop::EventLoop::<String>::with_user_event().build()?;
+    /// let main = MessageLoop::with_pump(WinitPump::<App>::with_wake(&event_loop, String::new));
+    /// # Ok::<(), winit::error::EventLoopError>(())
+    /// ```
+    pub fn with_wake<T: Send>(
+        event_loop: &EventLoop<T>,
+        make_event: impl Fn() -> T + Send + Sync + 'static,
+    ) -> Self {
+        let pacer = Pacer::new(wake::waker(event_loop.create_proxy(), make_event));
+        Self { pacer, wake_filter: None, app: RefCell::new(None) }
     }
 
     /// Runs `app` as [`EventLoop::run_app`] does, with the loop's tasks between its events, and
     /// gives it back when it exits.
+    ///
+    /// On macOS, Cmd-Q ends the process without this returning. So stop your threads in
+    /// [`ApplicationHandler::exiting`]. Right after that method, on every system, the loop is
+    /// destroyed as if the `MessageLoop` were dropped.
     ///
     /// # Errors
     /// Those of `EventLoop::run_app`.
@@ -45,19 +70,19 @@ impl<A: 'static> WinitPump<A> {
     #[track_caller]
     pub fn run_app<T>(&self, event_loop: EventLoop<T>, app: A) -> Result<A, EventLoopError>
     where
-        T: WakeEvent,
         A: ApplicationHandler<T>,
     {
-        let driver = self.driver.get().expect("give the pump to MessageLoop::with_pump first");
+        let mut adapter = Adapter::new(self, self.pacer.driver(), Location::caller());
         self.app.replace(Some(app));
-        let mut adapter = Adapter::new(self, driver, &self.wake, Location::caller());
-        let result = event_loop.run_app(&mut adapter);
-        let app = self.app.take();
+        // Take the application back even after a panic in winit: it may hold a runner, and so this.
+        let result = panic::catch_unwind(AssertUnwindSafe(|| event_loop.run_app(&mut adapter)));
+        let app = self.app.take().expect("only this call takes it");
+        let result = result.unwrap_or_else(|payload| panic::resume_unwind(payload));
         if let Some(panic) = adapter.into_panic() {
             drop(app);
             panic.resume();
         }
-        result.map(|()| app.expect("the MessageLoop was dropped while it ran"))
+        result.map(|()| app)
     }
 
     /// Lends the application and the event loop to a task, a reply, a timer or a future.
@@ -77,11 +102,7 @@ impl<A: 'static> WinitPump<A> {
 
 impl<A: 'static> Pump for WinitPump<A> {
     fn waker(&self) -> PumpWaker {
-        let wake = Arc::clone(&self.wake);
-        PumpWaker::new(move || {
-            wake.send();
-            Ok(())
-        })
+        self.pacer.waker()
     }
 
     fn as_wait(&self) -> Option<&dyn Wait> {
@@ -89,12 +110,11 @@ impl<A: 'static> Pump for WinitPump<A> {
     }
 
     fn attach(&self, driver: Driver) {
-        self.driver.get_or_init(|| driver);
+        self.pacer.attach(driver);
     }
 
     fn detach(&self) {
-        // `run_app` takes the application back, unless a panic in winit itself unwound through it.
-        drop(self.app.take());
+        self.pacer.detach();
     }
 }
 

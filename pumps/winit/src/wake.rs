@@ -1,13 +1,17 @@
 //! Waking winit through the application's own user events.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use message_loop::PumpWaker;
 use winit::event_loop::EventLoopProxy;
 
 /// A user event type that has a value to spare for waking the loop.
 ///
 /// A user event is winit's only way in from another thread. The pump keeps the ones that it
-/// sent, so the application sees exactly its own. `()` and `Option<T>` work as they are.
+/// sent, so the application sees exactly its own. `()` and `Option<T>` work as they are. For a
+/// type that is not yours, use [`WinitPump::with_wake`](crate::WinitPump::with_wake).
 ///
 /// ```
 /// enum UserEvent {
@@ -47,30 +51,44 @@ impl<T: Send + 'static> WakeEvent for Option<T> {
     }
 }
 
-/// Keeps at most one wake in winit's queue, which on Windows is bounded.
-pub(crate) struct Wake {
-    is_pending: AtomicBool,
-    send: Box<dyn Fn() + Send + Sync>,
+/// A waker that sends the events that `make_event` makes.
+pub(crate) fn waker<T: Send>(
+    proxy: EventLoopProxy<T>,
+    make_event: impl Fn() -> T + Send + Sync + 'static,
+) -> PumpWaker {
+    PumpWaker::new(move || {
+        // It fails only once the event loop has ended for good, when nobody is left to wake.
+        drop(proxy.send_event(make_event()));
+        Ok(())
+    })
 }
 
-impl Wake {
-    pub(crate) fn new<T: WakeEvent>(proxy: EventLoopProxy<T>) -> Self {
-        // It fails only once the event loop has ended for good, when nobody is left to wake.
-        let send = Box::new(move || drop(proxy.send_event(T::WAKE)));
-        Self { is_pending: AtomicBool::new(false), send }
+/// Tells the pump's wakes from the application's own events.
+pub(crate) struct WakeFilter {
+    /// How many wakes winit has yet to deliver.
+    in_flight: Arc<AtomicUsize>,
+    is_wake: fn(&dyn Any) -> bool,
+}
+
+impl WakeFilter {
+    /// Also returns the function that makes each wake, and counts it.
+    pub(crate) fn new<T: WakeEvent>() -> (Self, impl Fn() -> T + Send + Sync) {
+        let in_flight = Arc::<AtomicUsize>::default();
+        let sent = Arc::clone(&in_flight);
+        let make_event = move || {
+            sent.fetch_add(1, SeqCst);
+            T::WAKE
+        };
+        let is_wake = |event: &dyn Any| event.downcast_ref().is_some_and(T::is_wake);
+        (Self { in_flight, is_wake }, make_event)
     }
 
-    pub(crate) fn send(&self) {
-        if !self.is_pending.swap(true, SeqCst) {
-            (self.send)();
-        }
-    }
-
-    /// Returns whether `event` is the pump's wake, and if so allows the next to be sent.
+    /// Whether `event` is one of the pump's wakes, which then counts as delivered.
     ///
     /// The application may send an equal event. The pump then takes whichever comes first, and the
     /// application gets the other.
-    pub(crate) fn acknowledge(&self, event: &impl WakeEvent) -> bool {
-        event.is_wake() && self.is_pending.swap(false, SeqCst)
+    pub(crate) fn take(&self, event: &dyn Any) -> bool {
+        (self.is_wake)(event)
+            && self.in_flight.fetch_update(SeqCst, SeqCst, |count| count.checked_sub(1)).is_ok()
     }
 }

@@ -302,3 +302,22 @@ fn a_panic_never_crosses_windows() {
     let payload = panic::catch_unwind(|| drop(RunLoop::new().run())).unwrap_err();
     assert_eq!(payload.downcast_ref(), Some(&"behind a menu"));
 }
+
+#[test]
+fn a_nested_run_until_wm_quit_uses_it_up_too() {
+    fn nest() {
+        unsafe { PostQuitMessage(3) };
+        let ui = message_loop::TypedLocalRunner::<Win32Pump>::current().unwrap();
+        assert_eq!(ui.pump().run_until_quit_message().unwrap(), 3);
+        let go_on = || {
+            note("outer went on");
+            quit();
+        };
+        local().post_delayed_task(20 * MS, go_on).unwrap();
+    }
+    for owner in Owner::BOTH {
+        owner.run(|| local().post_task(nest).unwrap());
+        owner.run(|| post_message(nest));
+        assert_eq!(log(), ["outer went on"; 2], "under {owner:?}");
+    }
+}

@@ -82,7 +82,8 @@ fn a_click_goes_to_a_worker_whose_reply_is_painted_despite_a_flood_of_tasks() {
     in_own_process(|| {
         let worker = Thread::spawn("worker").unwrap();
         let swatch = Swatch { worker, colour: 0xff_00_00, surface: None, frames: 0 };
-        run_app_beside(event_loop(), swatch, |ui| {
+        let event_loop = event_loop();
+        run_app_beside(WinitPump::new(&event_loop), event_loop, swatch, |ui| {
             ui.task_runner().post_task(flood).unwrap();
             while on_ui(ui, |swatch, _| swatch.frames) == 0 {}
             let window = on_ui(ui, |swatch, _| u64::from(swatch.window().id()).to_string());

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use message_loop::testing::check_hosted_loop;
 use message_loop::{LocalRunner, MessageLoop, RunError, RunLoop, Thread};
 use message_loop_winit::WinitPump;
-use support::{App, Event, TIMEOUT, event_loop, in_own_process, on_ui, run_beside};
+use support::{App, Event, TIMEOUT, event_loop, in_own_process, on_ui, run_app_beside, run_beside};
 use winit::event::StartCause;
 use winit::event_loop::ControlFlow;
 
@@ -23,6 +23,46 @@ use winit::event_loop::ControlFlow;
 #[ignore = "needs a display"]
 fn the_pump_keeps_the_contract() {
     in_own_process(|| drop(run_beside(|ui, _| check_hosted_loop(ui))));
+}
+
+#[test]
+#[ignore = "needs a display"]
+fn the_pump_keeps_the_contract_with_wakes_that_the_application_ignores() {
+    in_own_process(|| {
+        let event_loop = event_loop();
+        let pump = WinitPump::with_wake(&event_loop, || Some(Event::Number(7)));
+        let app = run_app_beside(pump, event_loop, App::default(), |ui| check_hosted_loop(ui));
+        assert!(!app.numbers.is_empty() && app.numbers.iter().all(|&number| number == Some(7)));
+    });
+}
+
+/// On macOS, Cmd-Q ends the process between the two.
+#[test]
+#[ignore = "needs a display"]
+fn the_loop_is_destroyed_after_exiting_and_before_run_app_returns() {
+    struct Note(mpsc::Sender<&'static str>);
+
+    impl Drop for Note {
+        fn drop(&mut self) {
+            let ui = message_loop::TypedLocalRunner::<WinitPump<App>>::current().unwrap();
+            ui.pump().with_app(|_, event_loop| assert!(event_loop.exiting()));
+            self.0.send("task dropped").unwrap();
+        }
+    }
+
+    in_own_process(|| {
+        let (note, notes) = mpsc::channel();
+        run_beside(|ui, _| {
+            let held = Note(note.clone());
+            ui.post_delayed_task(Duration::from_secs(3600), |_| drop(held)).unwrap();
+            let on_exit = move || {
+                LocalRunner::current().unwrap().post_task(|| {}).unwrap();
+                note.send("exiting").unwrap();
+            };
+            on_ui(ui, |app, _| app.on_exit = Some(Box::new(on_exit)));
+        });
+        assert_eq!(Vec::from_iter(notes.try_iter()), ["exiting", "task dropped"]);
+    });
 }
 
 #[test]

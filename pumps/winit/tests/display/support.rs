@@ -58,6 +58,8 @@ pub struct App {
     pub tasks: u64,
     pub resume_time_reached: Option<Sender<()>>,
     pub panics_before_waiting: bool,
+    pub before_waiting: Option<Box<dyn FnOnce()>>,
+    pub on_exit: Option<Box<dyn FnOnce()>>,
 }
 
 impl ApplicationHandler<Option<Event>> for App {
@@ -88,6 +90,11 @@ impl ApplicationHandler<Option<Event>> for App {
 
     fn about_to_wait(&mut self, _: &ActiveEventLoop) {
         assert!(!self.panics_before_waiting, "on purpose");
+        self.before_waiting.take().into_iter().for_each(|call| call());
+    }
+
+    fn exiting(&mut self, _: &ActiveEventLoop) {
+        self.on_exit.take().into_iter().for_each(|call| call());
     }
 }
 
@@ -101,15 +108,16 @@ pub fn run_beside(script: impl FnOnce(&TypedRunner<WinitPump<App>>, &Proxy) + Se
     let event_loop = event_loop();
     let proxy = event_loop.create_proxy();
     let app = App { echo: Some(proxy.clone()), ..App::default() };
-    run_app_beside(event_loop, app, |ui| script(ui, &proxy))
+    run_app_beside(WinitPump::new(&event_loop), event_loop, app, |ui| script(ui, &proxy))
 }
 
 pub fn run_app_beside<A: ApplicationHandler<Option<Event>> + 'static>(
+    pump: WinitPump<A>,
     event_loop: EventLoop<Option<Event>>,
     app: A,
     script: impl FnOnce(&TypedRunner<WinitPump<A>>) + Send,
 ) -> A {
-    let main = MessageLoop::with_pump(WinitPump::new(&event_loop));
+    let main = MessageLoop::with_pump(pump);
     let ui = main.typed_runner();
     thread::scope(|scope| {
         scope.spawn(|| {
