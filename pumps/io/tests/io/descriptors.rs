@@ -8,7 +8,8 @@ use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::sync::mpsc;
 
 use futures_lite::future::{poll_once, zip};
-use futures_lite::{AsyncReadExt, AsyncWriteExt};
+use futures_lite::io::BufReader;
+use futures_lite::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use message_loop_io::{Async, Fd};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
@@ -83,22 +84,24 @@ fn for_each_sort(case: fn(&Io, Sort, bool)) {
 #[test]
 fn nothing_blocks_when_the_other_end_stalls_and_nothing_is_lost() {
     for_each_sort(|main, sort, is_shared| {
-        let [mut writer, mut reader] = ends(sort).map(|end| stream(main, end, is_shared));
+        let [mut writer, reader] = ends(sort).map(|end| stream(main, end, is_shared));
         let would_block = |error: io::Error| assert_eq!(error.kind(), ErrorKind::WouldBlock);
         would_block(reader.get_ref().read(&mut [0]).unwrap_err());
-        let mut len = 0;
+        // A terminal runs out of room in the middle of a write only if that has several lines.
+        let (lines, mut sent) = (b"ab\n".repeat(1_000), Vec::new());
         would_block(loop {
-            match writer.get_ref().write(&[b'x'; 3_001]) {
-                Ok(more) => len += more,
+            match writer.get_ref().write(&lines) {
+                Ok(len) => sent.extend(&lines[..len]),
                 Err(error) => break error,
             }
         });
 
-        let mut received = vec![0; len + 3];
+        let (mut buffered, mut received) = (BufReader::new(&reader), Vec::new());
         let (written, read) =
-            block_on(zip(writer.write_all(b"end"), reader.read_exact(&mut received)));
+            block_on(zip(writer.write_all(b"."), buffered.read_until(b'.', &mut received)));
         written.and(read).unwrap();
-        assert!(received == [&vec![b'x'; len][..], b"end"].concat());
+        received.retain(|byte| !b"\r.".contains(byte));
+        assert!(received == sent);
         for end in [writer, reader] {
             assert_eq!(fcntl_getfl(end.get_ref()).unwrap().contains(OFlags::NONBLOCK), !is_shared);
         }
