@@ -63,6 +63,13 @@ impl Registration {
         Ok(())
     }
 
+    /// Has an event come when `duplicate`, another handle on the same socket, is readable.
+    #[cfg(windows)]
+    pub(crate) fn register_duplicate(&self, duplicate: &mut dyn Source) -> io::Result<()> {
+        let Some(token) = self.token.get() else { return Ok(()) };
+        duplicate.register(&self.reactor.registry, token, mio::Interest::READABLE)
+    }
+
     /// Forgets the readiness, and has mio send a new event if the source is still ready. A source
     /// that is not in the poll stays ready. After an error the source counts as failed.
     pub(crate) fn rearm(&self, source: &mut dyn Source, mask: Ready) -> io::Result<()> {

@@ -17,6 +17,9 @@ pub(super) struct Kind<S> {
     as_any: fn(&S) -> &dyn Any,
     #[cfg(unix)]
     as_fd: Option<Downcast>,
+    /// A listener has no `try_io`, so a duplicate of it is registered to get the next event.
+    #[cfg(windows)]
+    armed_duplicate: std::cell::Cell<Option<mio::net::TcpListener>>,
 }
 
 impl<S: 'static> Kind<S> {
@@ -25,6 +28,8 @@ impl<S: 'static> Kind<S> {
             as_any: |source| source,
             #[cfg(unix)]
             as_fd: None,
+            #[cfg(windows)]
+            armed_duplicate: None.into(),
         }
     }
 }
@@ -37,12 +42,12 @@ impl<S: Source> Async<S> {
     /// An operation of the user's may have gone past the source's own methods, straight to the
     /// system. Some sources send no more events unless they are told of its `WouldBlock`.
     #[inline]
-    pub(super) fn rearm_after<T>(
+    pub(super) fn rearming<T>(
         &self,
         direction: Interest,
-        result: io::Result<T>,
-    ) -> io::Result<T> {
-        match result {
+        mut operation: impl FnMut(&S) -> io::Result<T>,
+    ) -> impl FnMut(&S) -> io::Result<T> {
+        move |source| match operation(source) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => self.rearm(direction, error),
             result => result,
         }
@@ -112,6 +117,13 @@ impl<S: Source> Async<S> {
             stream.try_io(|| Err(would_block))
         } else if let Some(socket) = self.as_any().downcast_ref::<mio::net::UdpSocket>() {
             socket.try_io(|| Err(would_block))
+        } else if let Some(listener) = self.as_any().downcast_ref::<mio::net::TcpListener>() {
+            let socket =
+                std::os::windows::io::AsSocket::as_socket(listener).try_clone_to_owned()?;
+            let mut duplicate = mio::net::TcpListener::from_std(socket.into());
+            self.waiters.registration.register_duplicate(&mut duplicate)?;
+            self.kind.armed_duplicate.set(Some(duplicate));
+            Err(would_block)
         } else {
             Err(would_block)
         }

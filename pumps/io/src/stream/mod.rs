@@ -107,7 +107,7 @@ impl<S: Source> Async<S> {
     /// # Errors
     /// Those of `operation`, or if the loop is gone.
     pub async fn read_with<T>(&self, operation: impl FnMut(&S) -> io::Result<T>) -> io::Result<T> {
-        self.when_ready(Interest::Read, operation).await
+        self.when_ready(Interest::Read, self.rearming(Interest::Read, operation)).await
     }
 
     /// Like [`read_with`](Self::read_with), whenever the source is writable.
@@ -115,7 +115,7 @@ impl<S: Source> Async<S> {
     /// # Errors
     /// As for `read_with`.
     pub async fn write_with<T>(&self, operation: impl FnMut(&S) -> io::Result<T>) -> io::Result<T> {
-        self.when_ready(Interest::Write, operation).await
+        self.when_ready(Interest::Write, self.rearming(Interest::Write, operation)).await
     }
 
     fn when_ready<T>(
@@ -125,8 +125,7 @@ impl<S: Source> Async<S> {
     ) -> impl Future<Output = io::Result<T>> {
         let slot = self.waiters.new_slot(direction);
         poll_fn(move |context| {
-            let attempt = || self.rearm_after(direction, operation(self.get_ref()));
-            let poll = self.waiters.attempt(direction, attempt);
+            let poll = self.waiters.attempt(direction, || operation(self.get_ref()));
             if poll.is_pending() {
                 slot.set(context.waker());
             }

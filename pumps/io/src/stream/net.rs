@@ -11,6 +11,7 @@ use mio::net::{TcpListener, TcpStream, UdpSocket};
 use mio::net::{UnixListener, UnixStream};
 
 use super::Async;
+use crate::Interest;
 
 /// A listener that is out of descriptors stays ready, so trying again at once would spin.
 const ACCEPT_BACK_OFF: Duration = Duration::from_millis(50);
@@ -29,7 +30,7 @@ impl<L: Source> Async<L> {
             sleep_until(deadline).await;
         }
         let accepted = loop {
-            match self.read_with(&accept).await {
+            match self.when_ready(Interest::Read, &accept).await {
                 Err(error) if concerns_one_client(&error) => {}
                 accepted => break accepted,
             }

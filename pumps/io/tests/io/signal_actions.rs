@@ -83,3 +83,15 @@ fn another_librarys_handler_keeps_working_whichever_came_first() {
         }
     });
 }
+
+#[test]
+fn loops_come_and_go_while_another_thread_takes_signals() {
+    in_own_process(|| {
+        let churn = || (0..100).for_each(|_| watch_one(&io_loop(), SIGPIPE, || {}));
+        let loops = [(); 4].map(|()| std::thread::spawn(churn));
+        while !loops.iter().all(std::thread::JoinHandle::is_finished) {
+            raise(SIGPIPE).unwrap();
+        }
+        loops.into_iter().for_each(|thread| thread.join().unwrap());
+    });
+}

@@ -186,6 +186,13 @@ fn an_operation_that_goes_straight_to_the_system_is_woken_every_time() {
     let (sender, address) = (std::net::UdpSocket::bind(any_port()), socket.get_ref().local_addr());
     let (sender, address) = (sender.unwrap(), address.unwrap());
     receive_thrice(&socket, || _ = sender.send_to(b"x", address).unwrap());
+    let listener = Async::new(main.pump(), TcpListener::bind(any_port()).unwrap()).unwrap();
+    for _ in 0..3 {
+        let connect = async { std::net::TcpStream::connect(listener.get_ref().local_addr()?) };
+        let (accepted, client) =
+            block_on(zip(listener.read_with(|it| SockRef::from(it).accept()), connect));
+        accepted.and(client).unwrap();
+    }
 
     let data = much_data();
     let reader = std::thread::spawn(move || std::io::copy(&mut peer, &mut std::io::sink()));
