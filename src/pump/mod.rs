@@ -58,10 +58,11 @@ pub trait Pump: Any {
         0
     }
 
-    /// From now on, acts as if woken while `descriptor` is readable. Returns false if the pump
+    /// From now on, acts as if woken when `descriptor` is readable. Returns false if the pump
     /// cannot watch descriptors, and the [`EventSource`] behind this one must then use a thread.
     ///
-    /// The pump never reads it. To keep it, duplicate it.
+    /// The watch may be level- or edge-triggered. The pump never reads the descriptor. To keep it,
+    /// duplicate it.
     ///
     /// # Errors
     /// An error keeps the source from being added.

@@ -55,18 +55,20 @@ pub(super) fn run(
         hung_at,
         timer: None,
     };
-    core.incoming.wake_state.mark_awake();
+    let was_asleep = core.incoming.wake_state.mark_awake();
     core.after_sleep();
-    if !nested {
-        let result = run.until_done(is_done);
-        // A host may take over from here.
-        core.incoming.wake_state.force_wake();
-        result
+    let result = if !nested {
+        run.until_done(is_done)
     } else if core.can_nest() {
         core.nest(None, || run.until_done(is_done))
     } else {
         Err(RunError::TooDeep)
+    };
+    // A host may take over from here, or a pump go on with the sleep that this run broke into.
+    if !nested || was_asleep {
+        core.incoming.wake_state.force_wake();
     }
+    result
 }
 
 /// A run in progress.

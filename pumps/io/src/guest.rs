@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use message_loop::{Driver, EventSource, PumpWaker};
 
@@ -25,12 +25,10 @@ impl Guest {
     }
 
     /// Makes sure that the loop comes back when there is more to do.
-    fn arrange_next_round(&self, was_busy: bool) {
+    fn arrange_next_round(&self, may_be_more: bool) {
         let reactor = &*self.reactor;
         reactor.host_may_sleep.set(true);
-        // A busy source is often ready again at once, and looking is cheaper than being told.
-        let has_thread = self.thread.borrow().is_some();
-        if reactor.has_queued() || has_thread && was_busy {
+        if reactor.has_queued() || may_be_more {
             reactor.wake_host();
         } else if let Some(thread) = &*self.thread.borrow() {
             thread.lend(&reactor.poll);
@@ -54,8 +52,12 @@ impl EventSource for Guest {
         if let Some(thread) = &*self.thread.borrow() {
             thread.recall(&reactor.poll)?;
         }
-        let was_busy = if self.has_fetched.take() { reactor.dispatch() } else { reactor.poll()? };
-        self.arrange_next_round(was_busy);
+        let must_fetch = !self.has_fetched.take() && reactor.is_in_use();
+        let may_be_more = must_fetch && reactor.fetch(Some(Duration::ZERO))?;
+        let was_busy = reactor.dispatch() || may_be_more;
+        // A busy source is often ready again at once, and looking costs less than a thread's wake.
+        let has_thread = self.thread.borrow().is_some();
+        self.arrange_next_round(may_be_more || was_busy && has_thread);
         Ok(was_busy)
     }
 

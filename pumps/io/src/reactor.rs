@@ -254,11 +254,12 @@ impl Reactor {
         if self.has_queued() { Ok(Some(Duration::ZERO)) } else { self.alarm.timeout_for(deadline) }
     }
 
+    pub(crate) fn is_in_use(&self) -> bool {
+        !self.subscribers.borrow().is_empty() || self.has_queued()
+    }
+
     pub(crate) fn poll(&self) -> io::Result<bool> {
-        if self.subscribers.borrow().is_empty() && !self.has_queued() {
-            return Ok(false);
-        }
-        self.serve(Some(Duration::ZERO))
+        Ok(self.is_in_use() && self.serve(Some(Duration::ZERO))?)
     }
 
     /// Runs one round. Returns false only if nothing was ready.

@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod dbus;
 mod fetch;
+mod on_tokio;
 mod tls;
 mod websocket;
 

@@ -43,13 +43,19 @@ impl Server {
         self.acceptor.accept(self.listener.accept().await?.0).await
     }
 
-    pub async fn connect(&self, pump: &IoPump) -> io::Result<client::TlsStream<Async<TcpStream>>> {
+    /// The settings of a client that trusts only this server.
+    pub fn client(&self) -> ClientConfig {
         let mut roots = RootCertStore::empty();
         roots.add(self.certificate.der().clone()).unwrap();
         let config =
             ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
-        let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
+        config.unwrap().with_root_certificates(roots).with_no_client_auth()
+    }
+
+    pub async fn connect(&self, pump: &IoPump) -> io::Result<client::TlsStream<Async<TcpStream>>> {
         let tcp = Async::connect_host(pump, ("localhost", self.port)).await?;
-        TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), tcp).await
+        TlsConnector::from(Arc::new(self.client()))
+            .connect("localhost".try_into().unwrap(), tcp)
+            .await
     }
 }

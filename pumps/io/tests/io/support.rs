@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use message_loop::{LocalRunner, Observer, RunLoop, TaskRunner, sleep, timeout};
 use message_loop_io::mio::event::Source;
@@ -162,13 +162,16 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     }
 
     let (local, mut future) = (LocalRunner::current().unwrap(), pin!(timeout(TIMEOUT, future)));
+    // After a lost wake, the timeout's own wake finds the future ready.
+    let start = Instant::now();
+    let in_time = |_: &T| start.elapsed() < TIMEOUT;
     let Some(host) = HOST.with_borrow(Clone::clone) else {
-        return local.block_on(future).unwrap().expect("stuck");
+        return local.block_on(future).unwrap().ok().filter(in_time).expect("stuck");
     };
     let woken = Arc::new(Woken(AtomicBool::new(false), local.task_runner()));
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&woken.clone().into())) {
-            Poll::Ready(result) => return result.expect("stuck"),
+            Poll::Ready(result) => return result.ok().filter(in_time).expect("stuck"),
             Poll::Pending => host(&|| woken.0.swap(false, SeqCst)),
         }
     }
