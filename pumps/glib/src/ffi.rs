@@ -3,13 +3,16 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::io;
 use std::marker::PhantomData;
+#[cfg(unix)]
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use glib::ffi::{self, GSource, GSourceFunc, GSourceFuncs, gboolean, gpointer};
+use glib::ffi::{self, GPollFD, GSource, GSourceFunc, GSourceFuncs, gboolean, gpointer};
 use glib::translate::{IntoGlib, ToGlibPtr, from_glib_full};
 use glib::{MainContext, Priority};
 
@@ -57,6 +60,8 @@ pub(crate) enum Readiness {
 pub(crate) struct Source {
     source: glib::Source,
     _behaviour: Rc<dyn Behaviour>,
+    #[cfg_attr(not(unix), expect(dead_code, reason = "only Unix has descriptors"))]
+    descriptors: Vec<Rc<PolledDescriptor>>,
     _ownership: Rc<Ownership>,
 }
 
@@ -93,7 +98,40 @@ impl Source {
             from_glib_full(raw)
         };
         source.attach(Some(&ownership.context));
-        Self { source, _behaviour: behaviour, _ownership: Rc::clone(ownership) }
+        let _ownership = Rc::clone(ownership);
+        Self { source, _behaviour: behaviour, descriptors: Vec::new(), _ownership }
+    }
+
+    /// Lets `descriptor` end GLib's sleep. Unlike `g_source_add_unix_fd`, this does not make the
+    /// source ready, which would keep GLib from checking any source of lower priority.
+    #[cfg(unix)]
+    pub(crate) fn poll(&mut self, descriptor: OwnedFd) -> Rc<PolledDescriptor> {
+        let entry = Cell::new(GPollFD { fd: descriptor.as_raw_fd(), events: 0, revents: 0 });
+        let polled = Rc::new(PolledDescriptor { entry, _descriptor: descriptor });
+        self.descriptors.push(Rc::clone(&polled));
+        // SAFETY: GLib uses the entry until the source is destroyed, and `self` keeps it that long.
+        // It does so only while it iterates the context, which no other thread can.
+        unsafe { ffi::g_source_add_poll(self.source.to_glib_none().0, polled.entry.as_ptr()) };
+        polled
+    }
+}
+
+pub(crate) struct PolledDescriptor {
+    entry: Cell<GPollFD>,
+    #[cfg(unix)]
+    _descriptor: OwnedFd,
+}
+
+impl PolledDescriptor {
+    /// Says whether the coming sleep should end if the descriptor is readable.
+    pub(crate) fn listen(&self, listens: bool) {
+        let events = if listens { ffi::G_IO_IN as u16 } else { 0 };
+        self.entry.update(|entry| GPollFD { events, revents: 0, ..entry });
+    }
+
+    /// Whether the last sleep found it so.
+    pub(crate) fn is_readable(&self) -> bool {
+        self.entry.get().revents != 0
     }
 }
 

@@ -17,5 +17,6 @@ mod ffi;
 mod pending_check;
 mod pump;
 mod schedule;
+mod sleep;
 
 pub use pump::GlibPump;

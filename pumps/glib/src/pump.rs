@@ -1,6 +1,6 @@
 //! The pump.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Instant;
 use std::{fmt, io};
@@ -10,6 +10,7 @@ use message_loop::{Driver, Pacer, Pump, PumpWaker, TaskPanic, Wait};
 
 use crate::ffi::{Ownership, Source};
 use crate::schedule::{Overdue, Schedule};
+use crate::sleep::Sleep;
 
 /// Runs a loop's tasks on a GLib main context, whoever iterates it.
 ///
@@ -36,7 +37,9 @@ pub struct GlibPump {
     /// Kept here until `attach` gives it to the sources.
     ownership: Cell<Option<Rc<Ownership>>>,
     schedule: Rc<Schedule>,
-    sources: Cell<Vec<Source>>,
+    sleep: Rc<Sleep>,
+    /// The first is that of `sleep`.
+    sources: RefCell<Vec<Source>>,
 }
 
 impl GlibPump {
@@ -74,11 +77,16 @@ impl GlibPump {
             woken.wakeup();
             Ok(())
         }));
+        let schedule = Rc::new(Schedule::new(pacer));
         Ok(Self {
             ownership: Cell::new(Some(Ownership::claim(&context)?)),
             context,
-            schedule: Rc::new(Schedule::new(pacer)),
-            sources: Cell::default(),
+            sleep: Rc::new(Sleep {
+                schedule: Rc::clone(&schedule),
+                descriptors: RefCell::default(),
+            }),
+            schedule,
+            sources: RefCell::default(),
         })
     }
 
@@ -110,6 +118,7 @@ impl Pump for GlibPump {
         let schedule = &self.schedule;
         schedule.pacer.attach(driver);
         let mut sources = vec![
+            Source::attach(&ownership, Priority::from(i32::MIN), self.sleep.clone()),
             Source::attach(&ownership, Priority::DEFAULT_IDLE, schedule.clone()),
             Source::attach(&ownership, Priority::HIGH, Rc::new(Overdue(schedule.clone()))),
         ];
@@ -121,11 +130,12 @@ impl Pump for GlibPump {
                 schedule.pending_check.clone(),
             ));
         }
-        self.sources.set(sources);
+        self.sources.replace(sources);
     }
 
     fn detach(&self) {
         self.sources.take();
+        self.sleep.descriptors.take();
         // If a callback destroyed the loop, `wait` must not expect a check of the detached source.
         self.schedule.pending_check.clear();
         self.schedule.pacer.detach();
@@ -133,6 +143,14 @@ impl Pump for GlibPump {
 
     fn native_depth(&self) -> usize {
         self.schedule.native_depth()
+    }
+
+    #[cfg(unix)]
+    fn watch_descriptor(&self, descriptor: std::os::fd::BorrowedFd<'_>) -> io::Result<bool> {
+        let mut sources = self.sources.borrow_mut();
+        let source = sources.first_mut().ok_or_else(|| io::Error::other("the pump has no loop"))?;
+        self.sleep.descriptors.borrow_mut().push(source.poll(descriptor.try_clone_to_owned()?));
+        Ok(true)
     }
 }
 

@@ -77,6 +77,8 @@ impl Behaviour for Schedule {
         // a modal loop that may run no task. GLib then dispatches this source inside that loop.
         if self.pacer.driver().may_run_tasks() {
             self.pacer.run_slice();
+            // The slice took a sleep to be next, but other sources may be.
+            self.pacer.driver().after_sleep();
         }
         self.dispatches.update(|count| count - 1);
     }

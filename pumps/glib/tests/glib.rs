@@ -288,3 +288,43 @@ fn the_global_context_runs_on_one_spawned_thread_at_a_time() {
     ui.stop().unwrap();
     Thread::spawn_with_pump("third", GlibPump::new).unwrap().stop().unwrap();
 }
+
+#[test]
+fn glib_sleeps_between_the_sleep_hooks_and_dispatches_nothing_there() {
+    let start = |ui: &Rc<Ui>| {
+        let is_between = Rc::new(Cell::new(false));
+        let (before, after) = (is_between.clone(), is_between.clone());
+        ui.local.around_sleep(move || before.set(true), move |()| after.set(false)).detach();
+        // The second shares its priority with the slices of tasks, and so follows one at once.
+        for priority in [Priority::HIGH, Priority::DEFAULT_IDLE] {
+            let (inner, is_between, mut calls) = (Rc::clone(ui), is_between.clone(), 0);
+            let mut callback = ThreadGuard::new(move || {
+                is_between.get().then(|| inner.note("between"));
+                calls += 1;
+                inner.in_task(|_| {});
+                (calls == 20 && priority != Priority::HIGH).then(|| (inner.quit)());
+                ControlFlow::Continue
+            });
+            glib::timeout_source_new(2 * MS, None, priority, move || callback.get_mut()())
+                .attach(Some(&ui.context));
+        }
+    };
+    expect_of_both_owners(start, &[]);
+}
+
+#[test]
+fn a_ready_socket_waits_for_a_dialog_that_runs_no_task_and_lets_it_sleep() {
+    use message_loop_io::{Interest, Reactor, net::UdpSocket};
+
+    let task = |ui: &Rc<Ui>| {
+        let (socket, inner) = (UdpSocket::bind(([127, 0, 0, 1], 0).into()).unwrap(), Rc::clone(ui));
+        let watch = Reactor::current().unwrap().watch_once(socket, Interest::Write, move |_, _| {
+            inner.note("socket");
+            (inner.quit)();
+        });
+        watch.unwrap().detach();
+        let wake_ups = ui.modal_for(30 * MS);
+        ui.note(if wake_ups < 10 { "slept" } else { "spun" });
+    };
+    expect_of_both_owners(|ui| ui.in_task(task), &["slept", "socket"]);
+}

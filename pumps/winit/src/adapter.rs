@@ -91,6 +91,7 @@ impl<'a, A: 'static> Adapter<'a, A> {
     /// its idle handlers. Each iteration would then cause another, and winit would never sleep.
     fn notify_iteration(&mut self, event_loop: &ActiveEventLoop, notify: impl FnOnce(&mut A)) {
         self.enter(event_loop, |this| {
+            this.driver.after_sleep();
             let call = AssertUnwindSafe(|| this.pump.with_app(|app, _| notify(app)));
             if let Err(payload) = panic::catch_unwind(call) {
                 // Hand the panic to the loop, which logs and keeps it like any other.
@@ -113,6 +114,7 @@ impl<T: 'static, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for A
         self.modal_timer.take();
         self.run_slice(event_loop);
         self.notify_iteration(event_loop, |app| app.about_to_wait(event_loop));
+        self.enter(event_loop, |this| this.driver.before_sleep());
     }
 
     fn user_event(&mut self, event_loop: &ActiveEventLoop, event: T) {

@@ -4,6 +4,7 @@
 
 #[cfg(target_os = "linux")]
 mod click;
+mod io;
 #[cfg(windows)]
 mod modal;
 mod support;
