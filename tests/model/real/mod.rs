@@ -161,6 +161,8 @@ impl Scheduler for Real {
 
     fn begin_flush(&self) {
         *self.flush.lock().unwrap() = Some(Flush::begin(self.runner().clone()));
+        // The flush is in line, but its thread may not have got as far as its wake.
+        self.woken.store(true, std::sync::atomic::Ordering::SeqCst);
     }
 
     fn flush_result(&self) -> Option<bool> {
