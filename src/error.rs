@@ -8,11 +8,12 @@ use std::{fmt, io};
 
 use crate::TimedOut;
 use crate::diagnostics::TaskBacktrace;
+use crate::unwind::ignore_panic;
 
 /// Why a loop refused a task. The task was dropped on the poster's thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PostError {
-    /// The loop has stopped, or is stopping.
+    /// The loop or pool has stopped or is stopping, or the sequence is closed.
     Closed,
     /// The loop's backlog is past its [limit](crate::LoopOptions::backlog_limit).
     Full,
@@ -22,7 +23,7 @@ impl fmt::Display for PostError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Closed => {
-                "the loop is closed: keep its Thread or MessageLoop alive while you post"
+                "the runner is closed: keep its Thread, MessageLoop or ThreadPool alive while you post"
             }
             Self::Full => {
                 "the loop's backlog is full: post more slowly, or raise its backlog limit"
@@ -99,7 +100,7 @@ pub enum WaitError {
     Task(TaskError),
     /// The time ran out. The task goes on.
     TimedOut,
-    /// The task needs the loop of the thread that would block.
+    /// The task needs the loop, or the sequence, that would block.
     OwnLoop,
 }
 
@@ -109,7 +110,7 @@ impl fmt::Display for WaitError {
             Self::Task(error) => error.fmt(f),
             Self::TimedOut => TimedOut.fmt(f),
             Self::OwnLoop => f.write_str(
-                "a thread cannot block on its own loop: use a reply, await, or block_on",
+                "a task cannot block on its own loop or sequence: use a reply, await, or block_on",
             ),
         }
     }
@@ -117,7 +118,8 @@ impl fmt::Display for WaitError {
 
 impl Error for WaitError {}
 
-/// What went wrong on a [`Thread`](crate::Thread), as its `stop` reports it.
+/// What went wrong on a [`Thread`](crate::Thread) or a [`ThreadPool`](crate::ThreadPool), as its
+/// `stop` reports it.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum StopError {
@@ -128,6 +130,14 @@ pub enum StopError {
     Pump(io::Error),
     /// The pump's waker failed for a whole second, so the thread was left unjoined.
     CannotWake,
+    /// The time limit ran out. What has not started is dropped, and the threads end unjoined.
+    #[non_exhaustive]
+    TimedOut {
+        /// Where a task that was still running had been posted.
+        task: Option<&'static Location<'static>>,
+        /// Where a [`StopGuard`](crate::StopGuard) that was still alive had been made.
+        guard: Option<&'static Location<'static>>,
+    },
 }
 
 impl fmt::Display for StopError {
@@ -137,6 +147,13 @@ impl fmt::Display for StopError {
             Self::Pump(error) => write!(f, "the thread's pump ended its loop: {error}"),
             Self::CannotWake => {
                 f.write_str("the pump's waker keeps failing, so the thread was not joined")
+            }
+            Self::TimedOut { task, guard } => {
+                f.write_str("the stop ran out of time")?;
+                guard
+                    .iter()
+                    .try_for_each(|at| write!(f, ", deferred by the guard made at {at}"))?;
+                task.iter().try_for_each(|at| write!(f, ", waiting for the task posted at {at}"))
             }
         }
     }
@@ -169,6 +186,10 @@ impl TaskPanic {
         let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
         let message = text.unwrap_or("a value that is not text").to_owned();
         Self { backtrace: TaskBacktrace::of_panic(origin), message, payload: Mutex::new(payload) }
+    }
+
+    pub(crate) fn log(&self) {
+        ignore_panic(|| tracing::error!(origin = %self.origin(), "{self}"));
     }
 
     /// Where the task was posted, or the callback registered.

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::panic::Location;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{self, Arc};
 
 use crate::backlog::{Backlog, Charge};
 use crate::collections::Key;
+use crate::future::Work;
 use crate::runner::When;
 use crate::runtime::{LoopLocals, catch};
 use crate::task::{Flag, Header, Origin};
@@ -16,10 +17,11 @@ use crate::{
     TaskHandle, TaskRunner,
 };
 
-/// Cancels its tasks and their replies, on whatever loops they are, when it is dropped.
+/// Cancels its tasks, replies, calls and futures, wherever they are, when it is dropped.
 ///
-/// Keep one in the object that the work is for, and post with `post_in`. It is not `Send`, which
-/// is what makes it certain that no reply runs after the drop.
+/// Keep one in the object that the work is for. Post with `post_in`, or add a call or a future with
+/// [`JoinHandle::in_group`](crate::JoinHandle::in_group). It is not `Send`, which is what makes it
+/// certain that no reply runs on this thread after the drop.
 ///
 /// ```
 /// use message_loop::{MessageLoop, TaskGroup, Thread};
@@ -98,6 +100,7 @@ enum Member {
     Task(TaskHandle),
     LocalTask(LocalTaskHandle),
     Reply(ReplyHandle),
+    Work(sync::Weak<dyn Work>),
 }
 
 impl Member {
@@ -106,6 +109,7 @@ impl Member {
             Self::Task(handle) => handle.is_pending(),
             Self::LocalTask(handle) => handle.is_pending(),
             Self::Reply(handle) => handle.has_anything_to_cancel(),
+            Self::Work(work) => work.upgrade().is_some_and(|work| !work.is_finished()),
         }
     }
 }
@@ -117,6 +121,7 @@ impl Drop for Member {
             Self::Task(handle) => handle.cancel(),
             Self::LocalTask(handle) => handle.cancel(),
             Self::Reply(handle) => handle.cancel(),
+            Self::Work(work) => work.upgrade().inspect(|work| work.cancel()).is_some(),
         });
     }
 }
@@ -130,6 +135,10 @@ impl TaskGroup {
     /// A token that long work can check, to give up once the group is dropped.
     pub fn token(&self) -> CancelToken {
         CancelToken(Arc::clone(&self.cancelled))
+    }
+
+    pub(crate) fn add_work(&self, work: sync::Weak<dyn Work>) {
+        self.add(Member::Work(work));
     }
 
     fn add(&self, member: Member) {
@@ -172,32 +181,30 @@ impl CancelToken {
     }
 }
 
+/// For a builder that has `map` and `post_cancelable`, and whose task's builder is `$task`.
+macro_rules! post_in {
+    ($member:path, |$this:ident| $task:expr) => {
+        /// Posts the task, to be cancelled with any reply if `group` is dropped first.
+        ///
+        /// # Errors
+        /// As for `post`.
+        pub fn post_in(self, group: &TaskGroup) -> Result<(), PostError> {
+            let $this = &self;
+            let handle = match group.sample($task.runner.backlog(), $task.header.origin) {
+                None => self.post_cancelable(),
+                Some(sample) => self.map(|task| sample.travel_with(task)).post_cancelable(),
+            };
+            handle.map(|handle| group.add($member(handle)))
+        }
+    };
+}
+
 impl<F: FnOnce() + Send + 'static> TaskBuilder<'_, TaskRunner, F> {
-    /// Posts the task, to be cancelled if `group` is dropped first.
-    ///
-    /// # Errors
-    /// As for `post`.
-    pub fn post_in(self, group: &TaskGroup) -> Result<(), PostError> {
-        let handle = match group.sample(self.runner.backlog(), self.header.origin) {
-            None => self.post_cancelable(),
-            Some(sample) => self.map(|task| sample.travel_with(task)).post_cancelable(),
-        };
-        handle.map(|handle| group.add(Member::Task(handle)))
-    }
+    post_in!(Member::Task, |this| this);
 }
 
 impl<F: FnOnce() + 'static> TaskBuilder<'_, LocalRunner, F> {
-    /// Posts the task, to be cancelled if `group` is dropped first.
-    ///
-    /// # Errors
-    /// As for `post`.
-    pub fn post_in(self, group: &TaskGroup) -> Result<(), PostError> {
-        let handle = match group.sample(self.runner.backlog(), self.header.origin) {
-            None => self.post_cancelable(),
-            Some(sample) => self.map(|task| sample.travel_with(task)).post_cancelable(),
-        };
-        handle.map(|handle| group.add(Member::LocalTask(handle)))
-    }
+    post_in!(Member::LocalTask, |this| this);
 }
 
 impl<T, F, R> ReplyBuilder<'_, F, R>
@@ -206,15 +213,14 @@ where
     F: FnOnce() -> T + Send + 'static,
     R: FnOnce(Result<T, TaskError>) + 'static,
 {
-    /// Posts the task, to be cancelled with its reply if `group` is dropped first.
-    ///
-    /// # Errors
-    /// As for [`post`](Self::post).
-    pub fn post_in(self, group: &TaskGroup) -> Result<(), PostError> {
-        let handle = match group.sample(self.task().runner.backlog(), self.task().header.origin) {
-            None => self.post_cancelable(),
-            Some(sample) => self.map(|task| sample.travel_with(task)).post_cancelable(),
-        };
-        handle.map(|handle| group.add(Member::Reply(handle)))
-    }
+    post_in!(Member::Reply, |this| this.task());
+}
+
+impl<T, F, R> ReplyBuilder<'_, F, R, TaskRunner>
+where
+    T: Send + 'static,
+    F: FnOnce() -> T + Send + 'static,
+    R: FnOnce(Result<T, TaskError>) + Send + 'static,
+{
+    post_in!(Member::Reply, |this| this.task());
 }

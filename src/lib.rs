@@ -20,12 +20,15 @@
 //! | To | Use |
 //! |---|---|
 //! | Give a thread a loop | [`Thread`], or [`MessageLoop`] with [`RunLoop`] |
+//! | Use every core | [`ThreadPool`], [`PoolRunner`] |
+//! | Keep tasks in order, and pause or close them as a unit | [`Sequence`] |
 //! | Post tasks | [`TaskRunner`], [`LocalRunner`], [`TypedRunner`], and [`TaskBuilder`] for options |
-//! | Get a result back | [`TaskBuilder::reply`], [`TaskBuilder::call`] |
-//! | Tie work to an object | [`TaskGroup`], [`TaskRunner::task_for`], [`ThreadBound`] |
+//! | Get a result back | [`TaskBuilder::reply`], [`TaskBuilder::reply_on`], [`TaskBuilder::call`] |
+//! | Tie work to an object | [`TaskGroup`], [`TaskRunner::task_for`], [`ThreadBound`], [`SequenceBound`] |
 //! | Send messages | [`Handler`], [`ChannelSender`] |
 //! | Pace work | [`Timer`], [`Barrier`], [`LocalRunner::on_idle`] |
 //! | Run futures | [`TaskRunner::spawn`], [`LocalRunner::spawn_local`], [`LocalRunner::block_on`], [`sleep`] |
+//! | Shut down | [`Thread::stop`], [`OnStop`], [`StopGuard`] |
 //! | Find what is slow or stuck | [`LoopOptions`], [`Statistics`], [`Watchdog`], [`Observer`] |
 //! | Flush a buffer before the loop sleeps | [`LocalRunner::around_sleep`] |
 //! | Run inside a toolkit or a host | [`DispatcherPump`], [`HostLoop`] |
@@ -36,6 +39,7 @@
 
 mod backlog;
 mod barrier;
+mod bound;
 mod channel;
 mod collections;
 mod diagnostics;
@@ -52,21 +56,24 @@ mod queue;
 mod reply;
 mod runner;
 mod runtime;
+mod sequence;
+mod stop;
 mod sync;
 mod task;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod thread;
-mod thread_bound;
+mod thread_pool;
 mod time;
 mod timer;
 mod unwind;
 
 pub use barrier::Barrier;
+pub use bound::{SequenceBound, ThreadBound};
 pub use channel::{ChannelSender, SendError};
 pub use diagnostics::{Hang, SiteStatistics, SlowTask, Statistics, TaskBacktrace, Watchdog};
 pub use error::{PostError, RunError, StopError, TaskError, TaskPanic, WaitError};
-pub use future::{JoinHandle, Sleep, TimedOut, sleep, sleep_until, timeout};
+pub use future::{JoinHandle, RepeatingTask, Sleep, TimedOut, sleep, sleep_until, timeout};
 pub use group::{CancelToken, TaskGroup};
 pub use handler::{Handler, MessageBuilder};
 pub use host::HostLoop;
@@ -77,13 +84,15 @@ pub use pump::{
 pub use queue::{PendingReason, PendingTask, PendingTasks};
 pub use reply::{ReplyBuilder, ReplyHandle};
 pub use runner::{
-    LocalRunner, LocalTaskHandle, TaskBuilder, TaskHandle, TaskRunner, TypedLocalRunner,
+    AnyRunner, LocalRunner, LocalTaskHandle, TaskBuilder, TaskHandle, TaskRunner, TypedLocalRunner,
     TypedRunner,
 };
 pub use runtime::{LoopOptions, Observer, QuitHandle, RunLoop, Subscription};
+pub use sequence::{PauseGuard, Sequence};
+pub use stop::{OnStop, StopGuard};
 pub use task::Priority;
-pub use thread::{Thread, ThreadBuilder};
-pub use thread_bound::ThreadBound;
+pub use thread::{Thread, ThreadBuilder, ThreadPriority};
+pub use thread_pool::{PoolRunner, ThreadPool, ThreadPoolBuilder};
 pub use timer::Timer;
 
 /// Runs the code in the manual.

@@ -134,6 +134,31 @@ impl RecentTime {
     }
 }
 
+/// Measures tens of microseconds roughly, and as cheaply as the processor allows.
+#[derive(Clone, Copy)]
+pub(crate) enum Stopwatch {
+    Cycles(u64),
+    Clock(Instant),
+}
+
+impl Stopwatch {
+    #[inline]
+    pub(crate) fn start() -> Self {
+        cycles().map_or_else(|| Self::Clock(real_now()), Self::Cycles)
+    }
+
+    /// It assumes 3 GHz, which is right to within a factor of two.
+    #[inline]
+    pub(crate) fn has_passed(self, time: Duration) -> bool {
+        match self {
+            Self::Cycles(start) => {
+                cycles().is_none_or(|now| now.wrapping_sub(start) >= 3 * nanos(time))
+            }
+            Self::Clock(start) => real_now() - start >= time,
+        }
+    }
+}
+
 #[inline]
 #[allow(unsafe_code, unreachable_code)]
 fn cycles() -> Option<u64> {

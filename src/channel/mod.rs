@@ -24,6 +24,7 @@ use crate::runner::{SourceGuard, When};
 use crate::runtime::{LoopLocals, NonReentrant, catch};
 use crate::sync::AtomicU32;
 use crate::task::{Flag, Header, Origin};
+use crate::thread_pool::blocking;
 use crate::{LocalRunner, TaskRunner};
 
 /// Sends values to a callback on a loop, through a buffer of fixed size.
@@ -165,7 +166,7 @@ impl<T> ChannelSender<T> {
             let mut room_or_end = Select::new();
             room_or_end.recv(&blocked.signal.1);
             room_or_end.recv(runner.closing());
-            room_or_end.ready();
+            blocking(|| room_or_end.ready());
             let _ = blocked.signal.1.try_recv();
         }
         blocked.count.fetch_sub(1, SeqCst);

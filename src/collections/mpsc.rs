@@ -260,6 +260,12 @@ impl<T> Drop for Shared<T> {
 pub(crate) struct Sender<T>(Arc<Shared<T>>);
 
 impl<T> Sender<T> {
+    /// How many slots have ever been reserved. This is a `SeqCst` operation.
+    #[inline]
+    pub(crate) fn reserved(&self) -> u64 {
+        self.0.tail.index.load(SeqCst)
+    }
+
     /// Takes the next slot. This is a `SeqCst` operation.
     #[inline(always)]
     pub(crate) fn reserve(&self) -> Reservation<'_, T> {
@@ -348,7 +354,13 @@ impl<T> Receiver<T> {
     /// that are published now.
     #[inline]
     pub(crate) fn unread(&self) -> usize {
-        (self.reserved() - self.index) as usize + self.passed.len()
+        (self.reserved() - self.read()) as usize
+    }
+
+    /// How many slots have ever been read.
+    #[inline]
+    pub(crate) fn read(&self) -> u64 {
+        self.index - self.passed.len() as u64
     }
 
     /// Whether `index`, which has been published, is what a pop would give.

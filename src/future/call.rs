@@ -1,5 +1,6 @@
 //! Tasks whose result is wanted.
 
+use super::promise::Promised;
 use super::{JoinHandle, Promise};
 use crate::task::Flag;
 use crate::{PostError, TaskBuilder, TaskError, TaskRunner, WaitError};
@@ -17,9 +18,20 @@ impl<T: Send + 'static, F: FnOnce() -> T + Send + 'static> TaskBuilder<'_, TaskR
     /// If the loop is closed or its backlog is full. The task is then dropped here.
     #[inline]
     pub fn call(self) -> Result<JoinHandle<T>, PostError> {
+        self.post_promised(|call| call.run(|task| task()))
+    }
+}
+
+impl<F: Send + 'static> TaskBuilder<'_, TaskRunner, F> {
+    /// Posts a task that gives `run` the user's closure, and the promise of a result.
+    #[inline]
+    pub(crate) fn post_promised<T: Send + 'static>(
+        self,
+        run: impl FnOnce(Promised<F, T>) + Send + 'static,
+    ) -> Result<JoinHandle<T>, PostError> {
         let (promise, handle) = Promise::new(self.runner.id(), self.header.origin);
-        let call = self.map(|task| promise.with(task)).map(|call| move || call.run(|task| task()));
-        call.post_counting(Promise::<T>::BYTES).map(|()| handle)
+        let task = self.map(|task| promise.with(task)).map(|promised| move || run(promised));
+        task.post_counting(Promise::<T>::BYTES).map(|()| handle)
     }
 }
 

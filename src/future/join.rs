@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 
 use crossbeam_utils::Backoff;
 
-use super::promise::Shared;
-use crate::{TaskError, TaskRunner, WaitError};
+use super::promise::{Shared, Work};
+use crate::thread_pool::blocking;
+use crate::{TaskError, TaskGroup, TaskRunner, WaitError};
 
 /// The result of a [call](crate::TaskBuilder::call) or a
 /// [spawned future](crate::TaskRunner::spawn), to await or to block on.
@@ -24,10 +25,11 @@ pub struct JoinHandle<T> {
 }
 
 impl<T> JoinHandle<T> {
-    /// Blocks until there is a result.
+    /// Blocks until there is a result. On a pool, another thread works in this one's place meanwhile.
     ///
     /// # Errors
-    /// If the task panicked or was dropped, or is unfinished and belongs to this thread's loop.
+    /// If the task panicked or was dropped, or is unfinished and belongs to the caller's own loop or
+    /// sequence.
     #[track_caller]
     pub fn wait(mut self) -> Result<T, WaitError> {
         self.wait_until(None)
@@ -57,6 +59,26 @@ impl<T> JoinHandle<T> {
         self.shared.iter().for_each(|shared| shared.cancel());
     }
 
+    /// Has the work [cancelled](Self::cancel) if `group` is dropped before it has finished.
+    ///
+    /// ```
+    /// use message_loop::{TaskError, TaskGroup, Thread, WaitError};
+    ///
+    /// let net = Thread::spawn("net")?;
+    /// let page = TaskGroup::new();
+    /// let download = net.task_runner().spawn(std::future::pending::<()>())?.in_group(&page);
+    /// drop(page);
+    /// assert_eq!(download.wait(), Err(WaitError::Task(TaskError::Dropped)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn in_group(self, group: &TaskGroup) -> Self
+    where
+        T: 'static,
+    {
+        self.shared.iter().for_each(|shared| group.add_work(Arc::<Shared<T>>::downgrade(shared)));
+        self
+    }
+
     #[track_caller]
     fn wait_until(&mut self, deadline: Option<Instant>) -> Result<T, WaitError> {
         let is_home = TaskRunner::current().is_some_and(|here| here.id() == self.home);
@@ -71,16 +93,18 @@ impl<T> JoinHandle<T> {
             return Err(WaitError::OwnLoop);
         }
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
-        loop {
-            if let Poll::Ready(result) = self.poll_with(&waker) {
-                return result.map_err(WaitError::Task);
+        blocking(|| {
+            loop {
+                if let Poll::Ready(result) = self.poll_with(&waker) {
+                    return result.map_err(WaitError::Task);
+                }
+                match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+                    None => thread::park(),
+                    Some(Duration::ZERO) => return Err(WaitError::TimedOut),
+                    Some(left) => thread::park_timeout(left),
+                }
             }
-            match deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
-                None => thread::park(),
-                Some(Duration::ZERO) => return Err(WaitError::TimedOut),
-                Some(left) => thread::park_timeout(left),
-            }
-        }
+        })
     }
 
     #[inline]

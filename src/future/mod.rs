@@ -3,11 +3,14 @@
 mod block_on;
 mod call;
 mod join;
+mod pooled;
 mod promise;
+mod repeating;
 mod sleep;
 mod spawn;
 mod spawned;
 
 pub use join::JoinHandle;
-pub(crate) use promise::Promise;
+pub(crate) use promise::{Promise, Work};
+pub use repeating::RepeatingTask;
 pub use sleep::{Sleep, TimedOut, sleep, sleep_until, timeout};

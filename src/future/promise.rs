@@ -28,11 +28,6 @@ struct State<T> {
 
 impl<T> Shared<T> {
     #[inline]
-    pub(super) fn is_finished(&self) -> bool {
-        self.is_finished.load(Acquire)
-    }
-
-    #[inline]
     pub(super) fn poll(&self, waker: &Waker) -> Poll<Result<T, TaskError>> {
         let mut waker = (!self.is_finished()).then(|| waker.clone());
         let mut state = self.state.lock();
@@ -41,8 +36,21 @@ impl<T> Shared<T> {
         drop(state);
         result.map_or(Poll::Pending, |result| Poll::Ready(result.into_inner()))
     }
+}
 
-    pub(super) fn cancel(&self) {
+/// A call or a future, whatever its result.
+pub(crate) trait Work {
+    fn is_finished(&self) -> bool;
+    fn cancel(&self);
+}
+
+impl<T> Work for Shared<T> {
+    #[inline]
+    fn is_finished(&self) -> bool {
+        self.is_finished.load(Acquire)
+    }
+
+    fn cancel(&self) {
         self.is_cancelled.store(true, Release);
         let future = self.state.lock().future.take();
         future.into_iter().for_each(Waker::wake);

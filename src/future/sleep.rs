@@ -4,17 +4,19 @@ use std::error::Error;
 use std::future::poll_fn;
 use std::panic::Location;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use crate::runner::When;
 use crate::task::{Flag, Header, Origin};
+use crate::thread_pool::Worker;
 use crate::time::{Clock, Time};
 use crate::{LocalRunner, TaskHandle, TaskRunner};
 
 /// Completes once `delay` has passed since this call, and never before. It counts on the clock of
-/// the loop that awaits it.
+/// the loop or pool that awaits it.
 ///
 /// ```
 /// use std::time::Duration;
@@ -27,14 +29,14 @@ use crate::{LocalRunner, TaskHandle, TaskRunner};
 #[inline]
 #[track_caller]
 pub fn sleep(delay: Duration) -> Sleep {
-    Sleep::new(When::After(delay))
+    Sleep::new(When::After(delay), Location::caller())
 }
 
 /// Like [`sleep`], until `deadline`.
 #[inline]
 #[track_caller]
 pub fn sleep_until(deadline: Instant) -> Sleep {
-    Sleep::new(When::At(deadline))
+    Sleep::new(When::At(deadline), Location::caller())
 }
 
 /// Gives the output of `future`, or drops it once `limit` has passed. If both are ready, the
@@ -85,7 +87,7 @@ impl From<TimedOut> for io::Error {
 
 /// The future of [`sleep`] and [`sleep_until`]. It is `Send`, `Sync` and `Unpin`.
 ///
-/// It can be made on any thread, and uses the loop that polls it. Polled on a thread with no loop,
+/// It can be made on any thread, and uses the loop or pool that polls it. Polled on a thread with no loop,
 /// it uses the last loop that it was made or polled on. It always suspends at least once, so a
 /// future that sleeps for no time still lets other tasks run, and lets its loop stop.
 ///
@@ -121,18 +123,17 @@ impl Home {
 
 impl Sleep {
     #[inline]
-    #[track_caller]
-    fn new(when: When) -> Self {
-        let home = TaskRunner::current().map_or_else(|| Home::Nowhere(Clock::real()), Home::Loop);
+    pub(super) fn new(when: When, origin: Origin) -> Self {
+        let home = loop_here().map_or_else(|| Home::Nowhere(Clock::real()), Home::Loop);
         let deadline = deadline_on(home.clock(), when);
-        Self { home, origin: Location::caller(), deadline, when, alarm: None }
+        Self { home, origin, deadline, when, alarm: None }
     }
 
     /// The loop that it was made on may be blocked, or stop, while another awaits it.
     #[inline]
     fn move_to_this_loop(&mut self) {
-        if !matches!(&self.home, Home::Loop(runner) if runner.is_current())
-            && let Some(here) = TaskRunner::current()
+        if !matches!(&self.home, Home::Loop(runner) if is_here(runner))
+            && let Some(here) = loop_here()
         {
             self.cancel_alarm();
             let (old, new) = (self.home.clock(), here.clock());
@@ -155,6 +156,19 @@ impl Sleep {
     }
 }
 
+/// The loop that keeps this thread's deadlines: its own, or its pool's service loop.
+#[inline]
+fn loop_here() -> Option<TaskRunner> {
+    let of_pool = || Worker::with_current(|it| TaskRunner::of_loop(Arc::clone(&it.pool.service)));
+    LocalRunner::current().map(|local| local.task_runner()).or_else(of_pool)
+}
+
+#[inline]
+fn is_here(runner: &TaskRunner) -> bool {
+    runner.is_current()
+        || Worker::with_current(|it| Arc::ptr_eq(&it.pool.service, runner.incoming())) == Some(true)
+}
+
 #[inline]
 fn deadline_on(clock: &Clock, when: When) -> Time {
     when.deadline(clock).unwrap_or_else(|| clock.now())
@@ -167,12 +181,14 @@ impl Future for Sleep {
         self.move_to_this_loop();
         let Self { home, origin, deadline, alarm, .. } = &*self;
         let Home::Loop(runner) = home else {
-            panic!("the sleep at {origin} has no loop: await it on a Thread or a MessageLoop");
+            panic!(
+                "the sleep at {origin} has no loop: await it on a Thread, a MessageLoop or a ThreadPool"
+            );
         };
         // The first poll need not read the clock, since an alarm that is already due runs at once.
         // But no alarm will run for another thread once the loop has closed.
-        let (is_closed, here) = (runner.is_closed(), runner.as_local());
-        if (alarm.is_some() || is_closed && here.is_none()) && runner.clock().now() >= *deadline {
+        let is_closed = runner.is_closed();
+        if (alarm.is_some() || is_closed && !is_here(runner)) && runner.clock().now() >= *deadline {
             return Poll::Ready(());
         }
         if !is_closed && alarm.as_ref().is_some_and(|(_, waker)| waker.will_wake(context.waker())) {
@@ -181,7 +197,7 @@ impl Future for Sleep {
         self.cancel_alarm();
         let mut header = Header::at(origin).with(Flag::Essential);
         // An urgent future must not wait for an alarm that is stuck behind less urgent tasks.
-        if let Some(running) = here.as_ref().map(LocalRunner::running) {
+        if let Some(running) = runner.as_local().as_ref().map(LocalRunner::running) {
             header = header.with_priority(running.priority());
             if running.is(Flag::PassesBarriers) {
                 header = header.with(Flag::PassesBarriers);
@@ -189,7 +205,7 @@ impl Future for Sleep {
         }
         let alarm = Alarm(Some(context.waker().clone()));
         let task = runner.submit_cancelable(header, Some(*deadline), || alarm.wake()).ok();
-        assert!(task.is_some() || here.is_some(), "the loop of the sleep at {origin} is gone");
+        assert!(task.is_some() || is_here(runner), "the loop of the sleep at {origin} is gone");
         self.alarm = task.map(|task| (task, context.waker().clone()));
         Poll::Pending
     }

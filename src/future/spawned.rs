@@ -13,7 +13,7 @@ use pin_project_lite::pin_project;
 
 use super::promise::{Promise, Promised};
 use crate::collections::Key;
-use crate::runner::When;
+use crate::runner::{Ownership, When};
 use crate::runtime::{NonReentrant, catch};
 use crate::sync::AtomicBool;
 use crate::task::{Flag, Header, Origin};
@@ -24,6 +24,8 @@ struct FutureCell {
     future: Option<Pin<Box<dyn Future<Output = ()>>>>,
     poster: Arc<PollPoster>,
     waker: Waker,
+    /// `Some` if it belongs to a sequence.
+    ownership: Option<Ownership>,
 }
 
 thread_local! {
@@ -36,25 +38,41 @@ thread_local! {
 pub(super) fn start<F: Future + 'static>(make: Promised<impl FnOnce() -> F, F::Output>) {
     let local = LocalRunner::expect_current();
     let header = local.running().with_place(0).with(Flag::Essential);
-    let Some((future, promise)) = make.start(|make| make()) else { return };
-    let origin = header.origin;
-    let future = Box::pin(Spawned { future: Some(future), promise, origin, was_polled: false });
+    let Some(future) = Spawned::make(header.origin, make).map(Box::pin) else { return };
     let spare = SPARE.get().filter(|(options, _)| *options == header).and_then(|_| SPARE.take());
     let cell = spare.and_then(|(_, key)| local.locals().get(key));
-    cell.unwrap_or_else(|| new_cell(&local, header)).call_or_skip(|cell: &mut FutureCell| {
+    let cell = cell.unwrap_or_else(|| new_cell(&local, local.task_runner(), header));
+    cell.call_or_skip(|cell: &mut FutureCell| {
         cell.future = Some(future);
         cell.poll();
     });
 }
 
-fn new_cell(local: &LocalRunner, header: Header) -> NonReentrant<FutureCell> {
+/// Like [`start`], for a future whose polls are tasks of a sequence on this thread's loop.
+pub(super) fn start_in<F: Future + 'static>(
+    sequence: TaskRunner,
+    header: Header,
+    make: Promised<impl FnOnce() -> F, F::Output>,
+) {
+    let Some(future) = Spawned::make(header.origin, make).map(Box::pin) else { return };
+    let cell = new_cell(&LocalRunner::expect_current(), sequence, header.with(Flag::Essential));
+    cell.call_or_skip(|cell| {
+        let PollPoster { runner, key, .. } = &*cell.poster;
+        cell.ownership = Some(NonReentrant::<FutureCell>::release_with(runner, *key));
+        cell.future = Some(future);
+        cell.poll();
+    });
+}
+
+fn new_cell(local: &LocalRunner, runner: TaskRunner, header: Header) -> NonReentrant<FutureCell> {
     // Futures go first, since another local's destructor may join a thread that awaits one.
     local.locals().drop_first::<NonReentrant<FutureCell>>();
     let mut cell = None;
     local.locals().insert_with(header.origin, |key| {
         let is_posted = AtomicBool::new(false);
-        let poster = Arc::new(PollPoster { runner: local.task_runner(), header, key, is_posted });
-        let new = FutureCell { future: None, waker: Arc::clone(&poster).into(), poster };
+        let poster = Arc::new(PollPoster { runner, header, key, is_posted });
+        let waker = Arc::clone(&poster).into();
+        let new = FutureCell { future: None, waker, poster, ownership: None };
         cell.insert(NonReentrant::new(header.origin, new)).clone()
     });
     cell.expect("it was just made")
@@ -70,7 +88,9 @@ impl FutureCell {
         self.future = None;
         let PollPoster { header, key, ref is_posted, .. } = *self.poster;
         // A waker that is still out there would poll the cell's next future for nothing.
-        let is_reusable = Arc::strong_count(&self.poster) == 2 && !is_posted.load(Acquire);
+        let is_reusable = Arc::strong_count(&self.poster) == 2
+            && !is_posted.load(Acquire)
+            && self.ownership.is_none();
         let unwanted =
             if is_reusable { SPARE.replace(Some((header, key))) } else { Some((header, key)) };
         unwanted.into_iter().for_each(|(_, key)| NonReentrant::<Self>::release(key));
@@ -110,12 +130,24 @@ impl Wake for PollPoster {
 pin_project! {
     /// Keeps a user's future to the rules of a task. The future is dropped before its handle learns
     /// of its end.
-    struct Spawned<F: Future> {
+    pub(super) struct Spawned<F: Future> {
         #[pin]
         future: Option<F>,
         promise: Promise<F::Output>,
         origin: Origin,
         was_polled: bool,
+    }
+}
+
+impl<F: Future> Spawned<F> {
+    /// `None` if it was cancelled, or `make` panicked.
+    #[inline]
+    pub(super) fn make(
+        origin: Origin,
+        make: Promised<impl FnOnce() -> F, F::Output>,
+    ) -> Option<Self> {
+        let (future, promise) = make.start(|make| make())?;
+        Some(Self { future: Some(future), promise, origin, was_polled: false })
     }
 }
 

@@ -9,7 +9,7 @@ use crossbeam_utils::CachePadded;
 use crate::collections::IdMap;
 use crate::collections::mpsc::{self, Receiver, Sender, Sizing};
 use crate::diagnostics::Probe;
-use crate::queue::{CancelableQueue, Item, Items, Notifier};
+use crate::queue::{CancelableQueue, Item, Items, Notifier, Tag};
 use crate::runtime::CatchOnDrop;
 use crate::sync::{Mutex, MutexGuard};
 use crate::task::{Header, Origin};
@@ -65,7 +65,12 @@ impl<M> Mailbox<M> {
         message: M,
     ) -> Result<(), PostError> {
         let value = (CatchOnDrop::new(header.origin, message), runner.probe(header, deadline));
-        runner.submit_item(&self.cancelable, Item { header, deadline, key, value }).map(drop)
+        runner
+            .submit_item(
+                &self.cancelable,
+                Item { header, deadline, tag: key.map_or(Tag::None, Tag::Key), value },
+            )
+            .map(drop)
     }
 
     /// `None` if the message was removed.

@@ -89,7 +89,7 @@ fn run_until_idle() {
 }
 
 fn stop(runner: &TaskRunner) {
-    runner.incoming.close(Shutdown::RunAccepted);
+    runner.incoming().close(Shutdown::RunAccepted);
 }
 
 /// loom does not see this mutex, so logging orders nothing.

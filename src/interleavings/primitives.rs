@@ -166,7 +166,9 @@ impl Parker {
     }
 }
 
-pub(crate) fn current_thread() -> Arc<Parker> {
+pub(crate) type Unparker = Arc<Parker>;
+
+pub(crate) fn current_thread() -> Unparker {
     loom::thread_local!(static PARKER: Arc<Parker> = Arc::default());
     PARKER.with(Arc::clone)
 }

@@ -7,6 +7,8 @@ mod incoming;
 mod pending;
 mod work;
 
-pub(crate) use incoming::{CancelableQueue, IncomingQueue, Item, ItemId, Items, Shutdown};
+pub(crate) use incoming::{
+    CancelableQueue, IncomingQueue, Item, ItemId, Items, Owned, Shutdown, Start, Tag,
+};
 pub use pending::{PendingReason, PendingTask, PendingTasks};
 pub(crate) use work::{Gate, NO_LIMIT, Next, Notifier, Pick, RunLevel, Running, Source, WorkQueue};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::Location;
 use std::time::Duration;
 
-use crate::task::Priority;
+use crate::task::{Header, Priority};
 
 /// Why a task has not run yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +17,8 @@ pub enum PendingReason {
     Nested,
     /// It was posted, or fell due, behind a barrier that is still up.
     Barrier,
+    /// Its sequence is paused.
+    Paused,
     /// Its deadline is this far away. `Duration::MAX` means never.
     Delayed(Duration),
 }
@@ -33,11 +35,18 @@ pub struct PendingTask {
     pub reason: PendingReason,
 }
 
-/// What a loop has not run yet, from [`LocalRunner::pending`](crate::LocalRunner::pending).
+impl PendingTask {
+    pub(crate) fn new(header: Header, reason: PendingReason) -> Self {
+        Self { origin: header.origin, priority: header.priority(), reason }
+    }
+}
+
+/// What a loop or a pool has not run yet, from [`LocalRunner::pending`](crate::LocalRunner::pending)
+/// or [`PoolRunner::pending`](crate::PoolRunner::pending).
 ///
 /// It prints as a table, with one line for each posting site and reason, the most numerous first.
 #[derive(Clone, Debug)]
-pub struct PendingTasks(pub(super) Vec<PendingTask>);
+pub struct PendingTasks(pub(crate) Vec<PendingTask>);
 
 impl PendingTasks {
     /// The tasks in line, by priority, and then the delayed ones by deadline.
@@ -66,6 +75,7 @@ impl fmt::Display for PendingTasks {
                 PendingReason::Ready => "its turn".to_owned(),
                 PendingReason::Nested => "a nested run to end".to_owned(),
                 PendingReason::Barrier => "a barrier".to_owned(),
+                PendingReason::Paused => "its sequence to resume".to_owned(),
                 PendingReason::Delayed(Duration::MAX) => "ever".to_owned(),
                 PendingReason::Delayed(left) => format!("a deadline in {left:.1?}"),
             };

@@ -74,6 +74,15 @@ impl<'a, Runner, F> TaskBuilder<'a, Runner, F> {
         self
     }
 
+    /// Says that the task may block, as on a file or a lock. On a pool, another thread then works in
+    /// its place, so it does not count against the workers. A loop has only its one thread.
+    ///
+    /// A pool starts up to 256 such extra threads, and they exit after two idle seconds.
+    #[inline]
+    pub fn may_block(self) -> Self {
+        self.with(Flag::MayBlock)
+    }
+
     #[inline]
     fn map_header(self, change: impl FnOnce(Header) -> Header) -> Self {
         Self { header: change(self.header), ..self }

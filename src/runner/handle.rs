@@ -23,13 +23,13 @@ impl TaskHandle {
     /// Cancels the task, and leaves it to the caller to drop.
     #[inline]
     pub(crate) fn take(&self) -> Option<impl Sized> {
-        let incoming = &self.runner.incoming;
-        incoming.cancelable.cancel(incoming, self.id)
+        let incoming = self.runner.incoming();
+        incoming.cancelable.cancel(incoming, self.id).inspect(|_| self.runner.note_cancel())
     }
 
     /// Whether the task is still waiting to run.
     pub fn is_pending(&self) -> bool {
-        let incoming = &self.runner.incoming;
+        let incoming = self.runner.incoming();
         incoming.cancelable.with(incoming, |tasks| tasks.contains(self.id))
     }
 }

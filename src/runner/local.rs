@@ -46,7 +46,7 @@ impl LocalRunner {
     /// A runner for the same loop that other threads can use.
     #[inline]
     pub fn task_runner(&self) -> TaskRunner {
-        TaskRunner { incoming: self.core.clone_incoming() }
+        TaskRunner::of_loop(self.core.clone_incoming())
     }
 
     /// The time on the loop's clock, which delays and deadlines count on.

@@ -1,18 +1,22 @@
 //! Posting: the three runners, and the builder that they share.
 
+mod any;
 mod builder;
 mod handle;
 mod local;
 mod owner;
 mod remote;
+mod target;
 mod typed;
 
+pub use any::AnyRunner;
 pub use builder::TaskBuilder;
 pub(crate) use builder::When;
 pub use handle::{LocalTaskHandle, TaskHandle};
 pub use local::LocalRunner;
 pub(crate) use local::SourceGuard;
 pub use remote::TaskRunner;
+pub(crate) use target::Ownership;
 pub use typed::{TypedLocalRunner, TypedRunner};
 
 /// The shorthands of every runner. Each is one chain of calls on the runner's `task` builder.

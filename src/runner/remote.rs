@@ -7,19 +7,22 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::builder::When;
+use super::target::Target;
 use super::{LocalRunner, TaskBuilder, TaskHandle, rarely, with_probe};
 use crate::PostError;
 use crate::backlog::Backlog;
 use crate::diagnostics::Probe;
-use crate::queue::{CancelableQueue, IncomingQueue, Item, ItemId, Items, Notifier};
+use crate::queue::{CancelableQueue, Item, ItemId, Items, Notifier, Tag};
 use crate::runtime::Core;
 use crate::task::{Closure, Flag, Header, Place};
+use crate::thread_pool::Worker;
 use crate::time::{Clock, Time};
 
-/// Posts tasks to one loop, from any thread, whatever its pump.
+/// Posts tasks that run one at a time and in order, from any thread: to a loop, whatever its pump,
+/// or to a [`Sequence`](crate::Sequence).
 ///
 /// It is cheap to clone, and does not keep the loop running. Two runners are equal if they post
-/// to the same loop.
+/// to the same loop or sequence.
 ///
 /// ```
 /// use message_loop::Thread;
@@ -32,19 +35,25 @@ use crate::time::{Clock, Time};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct TaskRunner {
-    pub(crate) incoming: Arc<IncomingQueue>,
-}
+pub struct TaskRunner(pub(super) Target);
 
 impl TaskRunner {
-    /// The runner of this thread's loop, if it has one.
+    /// The runner of this thread's loop or, on a pool, of the sequence whose task is running.
+    ///
+    /// A task of a sequence on a loop gets the loop's, so that what a library posts by itself is
+    /// not paused or closed with that sequence.
     pub fn current() -> Option<Self> {
-        LocalRunner::current().map(|local| local.task_runner())
+        let of_sequence = || Worker::with_current_sequence(Arc::clone).map(Self::of_sequence);
+        LocalRunner::current().map(|local| local.task_runner()).or_else(of_sequence)
     }
 
-    /// Whether this runner's loop belongs to the calling thread.
+    /// Whether this runner's loop belongs to the calling thread or, on a pool, whether the caller
+    /// is a task of this runner's sequence.
     pub fn is_current(&self) -> bool {
-        Core::owning(&self.incoming).is_some()
+        match self.is_on_pool() {
+            false => Core::owning(self.incoming()).is_some(),
+            true => Worker::with_current_sequence(|it| it.id()) == Some(self.address()),
+        }
     }
 
     /// The time on the loop's clock, which delays and deadlines count on.
@@ -66,55 +75,67 @@ impl TaskRunner {
 impl TaskRunner {
     #[inline]
     pub(crate) fn clock(&self) -> &Clock {
-        &self.incoming.clock
+        &self.incoming().clock
     }
 
     #[inline]
     pub(crate) fn backlog(&self) -> &Arc<Backlog> {
-        &self.incoming.backlog
+        &self.incoming().backlog
     }
 
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
-        self.incoming.wake_state.is_closed()
+        self.incoming().wake_state.is_closed()
+            || self.as_sequence().is_some_and(|it| it.is_closed())
     }
 
     /// The runner for this thread's loop, if that is where the tasks go.
     #[inline]
     pub(crate) fn as_local(&self) -> Option<LocalRunner> {
-        Core::owning(&self.incoming).map(|core| LocalRunner { core })
+        Core::owning(self.incoming())
+            .filter(|_| !self.is_on_pool())
+            .map(|core| LocalRunner { core })
     }
 
-    /// Tells this runner's loop from every other that is alive.
+    /// Tells what runs the tasks from all else that is alive: a loop, a pool, or a pool's sequence.
     #[inline]
     pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.incoming).addr()
+        if self.is_on_pool() { self.address() } else { Arc::as_ptr(self.incoming()).addr() }
     }
 
     /// Raises a barrier, and returns its place.
     pub(crate) fn hold_from_here(&self) -> Place {
-        self.incoming.raise_barrier()
+        match self.as_sequence() {
+            None => self.incoming().raise_barrier(),
+            Some(sequence) => sequence.change(|settings, place| {
+                settings.barriers.insert(place);
+                place
+            }),
+        }
     }
 
     pub(crate) fn release_from(&self, barrier: Place) {
-        self.incoming.lift_barrier(barrier);
+        match self.as_sequence() {
+            None => self.incoming().lift_barrier(barrier),
+            Some(sequence) => _ = sequence.change(|settings, _| settings.barriers.remove(&barrier)),
+        }
     }
 
     /// Disconnects when the loop closes, for a thread that must not stay blocked then.
     pub(crate) fn closing(&self) -> &crossbeam_channel::Receiver<Infallible> {
-        &self.incoming.closing
+        &self.incoming().closing
     }
 
     /// The place in the loop's order for an item of a [`Source`](crate::queue::Source).
     #[inline]
     pub(crate) fn unique_place(&self) -> Place {
-        self.incoming.unique_place()
+        self.incoming().unique_place()
     }
 
     /// Tells the loop that an immediate item with `header` has been published in a source.
     #[inline]
     pub(crate) fn notify_source(&self, notifier: &Notifier, header: Header) {
-        self.incoming.announce(Some(notifier), header, None);
+        self.incoming().announce(Some(notifier), header, None);
     }
 
     /// Posts to `queue`, which belongs to a source of this runner's loop.
@@ -123,7 +144,7 @@ impl TaskRunner {
         queue: &CancelableQueue<T>,
         item: Item<T>,
     ) -> Result<ItemId, PostError> {
-        queue.push(&self.incoming, item)
+        queue.push(self.incoming(), item)
     }
 
     /// Gives `access` the items in `queue`, which belongs to a source of this runner's loop.
@@ -133,12 +154,12 @@ impl TaskRunner {
         queue: &CancelableQueue<T>,
         access: impl FnOnce(&mut Items<T>) -> R,
     ) -> R {
-        queue.with(&self.incoming, access)
+        queue.with(self.incoming(), access)
     }
 
     /// Notes a post for the diagnostic tools, if any is on.
     pub(crate) fn probe(&self, header: Header, deadline: Option<Time>) -> Option<Box<Probe>> {
-        self.incoming.probes.are_on().then(|| Box::new(self.incoming.probe(header, deadline)))
+        self.incoming().probes.are_on().then(|| Box::new(self.incoming().probe(header, deadline)))
     }
 
     #[inline]
@@ -149,7 +170,9 @@ impl TaskRunner {
         let Some(deadline) = when.deadline(self.clock()) else {
             return self.submit_with(header, || task);
         };
-        let incoming = &*self.incoming;
+        let Target::Loop(incoming) = &self.0 else {
+            return self.store(header, Some(deadline), task).map(drop);
+        };
         match self.as_local() {
             Some(local) => local.submit_to_table(header, Some(deadline), task).map(drop),
             None => with_probe!(incoming, header, Some(deadline), |task| {
@@ -158,19 +181,19 @@ impl TaskRunner {
         }
     }
 
-    /// Posts the immediate task that `make` gives. It is called only if the post is accepted, and
-    /// runs no user code.
+    /// Posts the immediate task that `make` gives. It runs no user code, and a loop calls it only if
+    /// the post is accepted.
     #[inline]
     pub(crate) fn submit_with<F: FnOnce() + Send + 'static>(
         &self,
         header: Header,
         make: impl FnOnce() -> F,
     ) -> Result<(), PostError> {
-        if !self.incoming.probes.are_on() {
+        if !self.incoming().probes.are_on() {
             return self.push(header, make);
         }
         rarely(move || {
-            let probe = self.incoming.probe(header, None);
+            let probe = self.incoming().probe(header, None);
             self.push(header, move || {
                 let task = make();
                 move || probe.run(task)
@@ -184,9 +207,10 @@ impl TaskRunner {
         header: Header,
         make: impl FnOnce() -> F,
     ) -> Result<(), PostError> {
-        match Core::owning(&self.incoming) {
+        let Target::Loop(incoming) = &self.0 else { return self.push_off_loop(header, make()) };
+        match Core::owning(incoming) {
             Some(core) => core.push(header, make),
-            None => self.incoming.push(header, make),
+            None => incoming.push(header, make),
         }
     }
 
@@ -197,17 +221,29 @@ impl TaskRunner {
         deadline: Option<Time>,
         task: impl FnOnce() + Send + 'static,
     ) -> Result<TaskHandle, PostError> {
-        let (incoming, header) = (&*self.incoming, header.with(Flag::Cancelable));
+        let id = self.store(header.with(Flag::Cancelable), deadline, task)?;
+        Ok(TaskHandle { runner: self.clone(), id })
+    }
+
+    /// Posts a task to the queue from which any thread can take it back.
+    #[inline]
+    fn store(
+        &self,
+        header: Header,
+        deadline: Option<Time>,
+        task: impl FnOnce() + Send + 'static,
+    ) -> Result<ItemId, PostError> {
+        let incoming = &**self.incoming();
         let value =
             with_probe!(incoming, header, deadline, |task| Closure::new(task, &incoming.backlog));
-        let id = incoming.cancelable.push(incoming, Item { header, deadline, key: None, value })?;
-        Ok(TaskHandle { runner: self.clone(), id })
+        let Target::Loop(_) = &self.0 else { return self.store_off_loop(header, deadline, value) };
+        incoming.cancelable.push(incoming, Item { header, deadline, tag: Tag::None, value })
     }
 }
 
 impl PartialEq for TaskRunner {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.incoming, &other.incoming)
+        self.address() == other.address()
     }
 }
 
@@ -215,12 +251,12 @@ impl Eq for TaskRunner {}
 
 impl Hash for TaskRunner {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        Arc::as_ptr(&self.incoming).hash(state);
+        self.address().hash(state);
     }
 }
 
 impl fmt::Debug for TaskRunner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("TaskRunner").field(&Arc::as_ptr(&self.incoming)).finish()
+        f.debug_tuple("TaskRunner").field(&format_args!("{:#x}", self.address())).finish()
     }
 }

@@ -4,12 +4,13 @@
 //! what is ready, and notes the round as it falls asleep. If no loop ran anything during a whole
 //! round, none has work, and none has been given any.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crate::queue::IncomingQueue;
 use crate::sync::Mutex;
+use crate::thread_pool::Pool;
 use crate::time::Clock;
 
 #[derive(Debug)]
@@ -21,6 +22,8 @@ pub(crate) struct MockTime {
     /// Grows whenever a loop that has run anything comes to rest.
     pub(crate) activity: AtomicU64,
     pub(crate) loops: Mutex<Vec<Arc<MockLoop>>>,
+    /// Their service threads are among the loops, and their workers add to `activity` too.
+    pub(crate) pools: Mutex<Vec<Weak<Pool>>>,
 }
 
 /// One loop on a mock clock.

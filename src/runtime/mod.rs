@@ -19,11 +19,13 @@ mod state;
 
 pub(crate) use locals::LoopLocals;
 #[cfg(feature = "testing")]
-pub(crate) use mock::{MockLoop, MockTime};
+pub(crate) use mock::MockLoop;
+pub(crate) use mock::MockTime;
 pub(crate) use non_reentrant::NonReentrant;
 pub use observers::{Observer, Subscription};
 pub use options::LoopOptions;
 pub(crate) use panics::{CatchOnDrop, catch, resume_in_destructor, watch_for_thread_exit};
 pub use run_loop::{QuitHandle, RunLoop};
 pub(crate) use slice::run_cancelable;
+pub(crate) use spin::Spinner;
 pub(crate) use state::Core;

@@ -2,10 +2,13 @@
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use super::{CatchOnDrop, Core, LoopLocals};
+use crate::TaskRunner;
 use crate::collections::Key;
-use crate::queue::Gate;
+use crate::queue::{Gate, Owned};
+use crate::runner::Ownership;
 use crate::task::Origin;
 
 /// Clones share the value. Its destructor cannot unwind.
@@ -31,6 +34,19 @@ impl<T: 'static> NonReentrant<T> {
     /// Drops the loop's reference. A call that is under way has one of its own.
     pub(crate) fn release(key: Key) {
         drop(LoopLocals::with_current(|all| all.remove::<Self>(key)));
+    }
+
+    /// Has the closing of `sequence`, which is on this thread's loop, release it.
+    pub(crate) fn release_with(sequence: &TaskRunner, key: Key) -> Ownership {
+        struct Release(fn(Key), Key);
+
+        impl Owned for Release {
+            fn end(&self) {
+                self.0(self.1);
+            }
+        }
+
+        sequence.own(Arc::new(Release(Self::release, key)))
     }
 
     #[inline]

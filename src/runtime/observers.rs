@@ -149,10 +149,13 @@ impl Core {
 
     /// The same for code that was never posted, and so carries no probe.
     pub(super) fn observe_callback(&self, origin: Origin, callback: impl FnOnce()) {
+        let shown = self.incoming.running.load();
+        self.incoming.running.store(Some(origin));
         self.observe(origin, || match &self.monitor {
             Some(monitor) => monitor.run_callback(origin, callback),
             None => callback(),
         });
+        self.incoming.running.store(shown);
     }
 
     pub(super) fn drop_subscribers(&self) {

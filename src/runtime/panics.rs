@@ -7,9 +7,10 @@ use std::ops::{Deref, DerefMut};
 use super::Core;
 use crate::TaskPanic;
 use crate::task::Origin;
+use crate::thread_pool::Pool;
 use crate::unwind::{ignore_panic, try_call};
 
-/// Runs user code, and hands its panic to this thread's loop. Where there is no loop, the panic
+/// Runs user code, and hands its panic to this thread's loop or pool. Where there is none, the panic
 /// hook has shown the panic, and it goes no further.
 #[inline]
 pub(crate) fn catch<R>(origin: Origin, code: impl FnOnce() -> R) -> Option<R> {
@@ -18,9 +19,10 @@ pub(crate) fn catch<R>(origin: Origin, code: impl FnOnce() -> R) -> Option<R> {
 
 #[cold]
 fn report(origin: Origin, payload: Box<dyn Any + Send>) {
-    match Core::current() {
-        Some(core) => core.panics.keep(TaskPanic::new(origin, payload)),
-        None => _ = ignore_panic(|| drop(payload)),
+    match (Core::current(), Pool::current()) {
+        (Some(core), _) => core.panics.keep(TaskPanic::new(origin, payload)),
+        (None, Some(pool)) => pool.keep_panic(TaskPanic::new(origin, payload)),
+        (None, None) => _ = ignore_panic(|| drop(payload)),
     }
 }
 
@@ -39,7 +41,7 @@ pub(crate) struct Panics {
 impl Panics {
     #[cold]
     pub(super) fn keep(&self, panic: TaskPanic) {
-        ignore_panic(|| tracing::error!(origin = %panic.origin(), "{panic}"));
+        panic.log();
         watch_for_thread_exit();
         self.must_report.set(!self.are_kept_for_stop.get());
         let is_unwinding = std::thread::panicking();

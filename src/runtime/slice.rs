@@ -8,9 +8,9 @@ use super::Core;
 use super::panics::watch_for_thread_exit;
 use crate::TaskPanic;
 use crate::pump::{Drive, NextWork};
-use crate::queue::{ItemId, NO_LIMIT, Next, Pick, RunLevel, WorkQueue};
+use crate::queue::{ItemId, NO_LIMIT, Next, Pick, RunLevel, Running, Start, WorkQueue};
 use crate::sync::{AtomicU64, real_now};
-use crate::task::{Origin, Task};
+use crate::task::{Closure, Local, Origin, Task};
 use crate::time::RecentTime;
 use crate::unwind::{ignore_panic, try_call};
 
@@ -24,10 +24,12 @@ pub(super) enum SliceEnd {
 
 /// What the proxy of a task that any thread can cancel does.
 pub(crate) fn run_cancelable(id: ItemId) {
-    if let Some(task) =
-        Core::with_current(|core| core.incoming.cancelable.take_to_run(id)).flatten()
-    {
-        task.run();
+    match Core::with_current(|core| core.incoming.cancelable.start(id, &core.work, &core.running)) {
+        Some(Start::Run(task)) => task.run(),
+        Some(Start::RunIn(sequence, task)) => sequence.run_exclusively(|| task.run()),
+        Some(Start::HandOver(runner)) => runner.hand_over_due(id),
+        Some(Start::Drop(task)) => drop(task),
+        Some(Start::Nothing) | None => {}
     }
 }
 
@@ -85,8 +87,9 @@ impl Core {
     /// Runs `tasks`, and blames a panic on the task that was running.
     #[inline(always)]
     pub(super) fn catch_task_panic<R>(&self, tasks: impl FnOnce() -> R) -> Option<R> {
-        let outer = self.running.get();
+        let (outer, shown) = (self.running.get(), self.incoming.running.load());
         let result = try_call(tasks);
+        self.incoming.running.store(shown);
         let origin = self.running.replace(outer).header.origin;
         result.map_err(|payload| self.panics.keep(TaskPanic::new(origin, payload))).ok()
     }
@@ -105,6 +108,11 @@ impl Core {
     fn run_observed(&self, mut work: RefMut<'_, WorkQueue>, next: Next) {
         let Some((running, closure)) = work.remove(next) else { return };
         drop(work);
+        self.run_removed(running, closure);
+    }
+
+    /// Runs a task that has left the queue, and tells the observers.
+    pub(super) fn run_removed(&self, running: Running, closure: Closure<Local>) {
         self.running.set(running);
         self.starting.borrow_mut().push(Task { header: running.header, closure });
         self.observe(running.header.origin, || {

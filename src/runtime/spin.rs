@@ -22,14 +22,14 @@ const SHORT_WAIT: Duration = Duration::from_micros(300);
 /// After each failure twice as many short waits must pass before the next full spin, up to this.
 const MAX_BACKOFF: u32 = 256;
 
-pub(super) fn has_many_cores() -> bool {
+pub(crate) fn has_many_cores() -> bool {
     static MANY: LazyLock<bool> =
         LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() > 1));
     *MANY
 }
 
 /// What a loop remembers of its recent waits.
-pub(super) struct Spinner {
+pub(crate) struct Spinner {
     enabled: bool,
     last_wait_was_short: Cell<bool>,
     /// Short waits still to see before the next full spin.
@@ -40,7 +40,7 @@ pub(super) struct Spinner {
 }
 
 impl Spinner {
-    pub(super) fn new(enabled: bool) -> Self {
+    pub(crate) fn new(enabled: bool) -> Self {
         Self {
             enabled,
             last_wait_was_short: Cell::new(false),
@@ -52,7 +52,7 @@ impl Spinner {
 
     /// `None` if the loop should sleep at once.
     #[inline]
-    pub(super) fn start(&self) -> Option<Spin<'_>> {
+    pub(crate) fn start(&self) -> Option<Spin<'_>> {
         let is_full = self.waits_to_skip.get() == 0;
         let is_worthwhile = self.last_wait_was_short.get() && (is_full || has_many_cores());
         (self.enabled && is_worthwhile).then_some(Spin {
@@ -63,7 +63,7 @@ impl Spinner {
     }
 
     /// `posted` tells whether a post is what ended the sleep.
-    pub(super) fn record_sleep(&self, waited: Duration, posted: bool) {
+    pub(crate) fn record_sleep(&self, waited: Duration, posted: bool) {
         self.last_wait_was_short.set(posted && waited < SHORT_WAIT);
         self.waits_to_skip
             .set(self.waits_to_skip.get().saturating_sub(self.last_wait_was_short.get().into()));
@@ -71,7 +71,7 @@ impl Spinner {
 }
 
 /// One spin.
-pub(super) struct Spin<'a> {
+pub(crate) struct Spin<'a> {
     spinner: &'a Spinner,
     is_full: bool,
     /// Not counting the time in which other threads had the core.
@@ -80,14 +80,14 @@ pub(super) struct Spin<'a> {
 
 impl Spin<'_> {
     #[inline]
-    pub(super) fn is_over(&self) -> bool {
+    pub(crate) fn is_over(&self) -> bool {
         self.spent >= if self.is_full { FULL_SPIN } else { BRIEF_SPIN }
     }
 
     /// Spins or yields for about a microsecond, and brings `now` up to date. If `has_work` ends the
     /// spin, it returns true at once instead, so that the task does not wait for the clock.
     #[inline]
-    pub(super) fn wait_briefly(
+    pub(crate) fn wait_briefly(
         &mut self,
         mut has_work: impl FnMut() -> bool,
         now: &mut RecentTime,
@@ -114,7 +114,7 @@ impl Spin<'_> {
 
     /// `caught` tells whether it found a post in time.
     #[inline]
-    pub(super) fn end(self, caught: bool) {
+    pub(crate) fn end(self, caught: bool) {
         let Spinner { waits_to_skip, backoff, .. } = self.spinner;
         if caught {
             waits_to_skip.set(waits_to_skip.get() / 2);

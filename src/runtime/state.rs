@@ -66,6 +66,11 @@ impl Core {
             Self::current().is_none(),
             "this thread already has a MessageLoop: use LocalRunner::current(), or drop it first"
         );
+        assert!(
+            !crate::thread_pool::is_worker(),
+            "a pool's worker cannot have a MessageLoop, since its tasks move between threads: \
+             use a Thread"
+        );
         let clock = options.mock.as_ref().map_or_else(Clock::real, |mock| mock.clock.clone());
         let (incoming, receivers) =
             IncomingQueue::new(pump.waker(), clock, options.backlog_limit, options.tools.probes());
@@ -116,8 +121,14 @@ impl Core {
 
     #[track_caller]
     pub(crate) fn expect_current() -> Rc<Self> {
-        Self::current()
-            .expect("this thread has no loop: create a MessageLoop first, or use a Thread")
+        match Self::current() {
+            Some(core) => core,
+            None if crate::thread_pool::is_worker() => panic!(
+                "this needs a loop, but a pool's tasks move between threads: use a Thread, or \
+                 reply_on for a reply"
+            ),
+            None => panic!("this thread has no loop: create a MessageLoop first, or use a Thread"),
+        }
     }
 
     /// References are made in batches. One at a time, the count's cache line would follow each
@@ -184,13 +195,14 @@ impl Core {
             Pick::AskAgain => return true,
             Pick::Nothing => return false,
         };
-        if work.shutdown() == Some(Shutdown::RunAccepted) {
-            self.catch_task_panic(|| self.run_task(work, next));
+        let Some((running, closure)) = work.remove(next) else { return true };
+        let is_dropped = work.shutdown().is_none_or(|how| how.drops(running.header));
+        drop(work);
+        if is_dropped {
+            catch(running.header.origin, || drop(closure));
         } else {
-            let task = work.remove(next);
-            drop(work);
-            task.into_iter()
-                .for_each(|(it, closure)| _ = catch(it.header.origin, || drop(closure)));
+            self.busy_count.set(self.busy_count.get() + 1);
+            self.catch_task_panic(|| self.run_removed(running, closure));
         }
         true
     }
@@ -213,6 +225,7 @@ impl Core {
         }
         self.locals.drop_all();
         self.event_sources.detach_all();
+        self.incoming.owned.end_all();
         catch(Location::caller(), || self.pump.detach());
         self.notify(|observer| observer.loop_destroyed());
         self.drop_subscribers();

@@ -24,6 +24,14 @@ pub enum Priority {
     Idle,
 }
 
+impl Priority {
+    /// Whether tasks of this priority run before those of `other`.
+    #[inline]
+    pub(crate) fn outranks(self, other: Self) -> bool {
+        (self as u8) < other as u8
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) enum Flag {
     NonNestable = 1 << 2,
@@ -36,10 +44,16 @@ pub(crate) enum Flag {
     Cancelable = 1 << 6,
     /// Stands for an item of a `CancelableQueue`, which counts both toward the backlog.
     Proxy = 1 << 7,
+    /// A pool lets another thread work in its place while it runs.
+    MayBlock = 1 << 8,
+    /// A stop drops it if it has not started.
+    SkippedByStop = 1 << 9,
+    /// A pool's stop does not wait for it if it has.
+    AbandonedByStop = 1 << 10,
 }
 
 const PRIORITY_MASK: u64 = 0b11;
-const PLACE_SHIFT: u32 = 8;
+const PLACE_SHIFT: u32 = 11;
 const OPTIONS_MASK: u64 = (1 << PLACE_SHIFT) - 1;
 
 /// A task's origin, options and place, in two words. Messages, timers and futures use it too.
@@ -67,6 +81,11 @@ impl Header {
     }
 
     #[inline]
+    pub(crate) fn without(self, flag: Flag) -> Self {
+        Self { bits: self.bits & !(flag as u64), ..self }
+    }
+
+    #[inline]
     pub(crate) fn with_priority(self, priority: Priority) -> Self {
         Self { bits: self.bits & !PRIORITY_MASK | priority as u64, ..self }
     }
@@ -80,11 +99,15 @@ impl Header {
     /// other.
     #[inline]
     pub(crate) fn has_same_options(self, other: Self) -> bool {
-        const MASK: u64 = PRIORITY_MASK
-            | Flag::NonNestable as u64
-            | Flag::PassesBarriers as u64
-            | Flag::Front as u64;
-        (self.bits ^ other.bits) & MASK == 0
+        self.conditions() == other.conditions()
+    }
+
+    /// The options that decide when the task may run, as one number.
+    #[inline]
+    pub(crate) fn conditions(self) -> u64 {
+        const FLAGS: u64 =
+            Flag::NonNestable as u64 | Flag::PassesBarriers as u64 | Flag::Front as u64;
+        self.bits & (PRIORITY_MASK | FLAGS)
     }
 
     #[inline]

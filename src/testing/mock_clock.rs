@@ -1,7 +1,7 @@
 //! Mock time, on the production loop.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,12 +10,13 @@ use crossbeam_utils::Backoff;
 use crate::pump::{Drive, SLICE};
 use crate::runtime::{Core, MockLoop, MockTime};
 use crate::sync::Mutex;
+use crate::thread_pool::Pool;
 use crate::time::{Clock, Time};
 use crate::{LocalRunner, LoopOptions, NextWork, Priority, RunLoop, TaskRunner};
 
 /// A clock that moves only when a test moves it.
 ///
-/// Give it to one loop, or to several, with [`LoopOptions::mock_clock`]. Their delays, timers and
+/// Give it to one loop or pool, or to several, with [`LoopOptions::mock_clock`]. Their delays, timers and
 /// sleeps then count on it. Slices, spinning and the watchdog stay on real time. Move it from one
 /// thread at a time.
 ///
@@ -63,6 +64,7 @@ impl MockClock {
             round: 1.into(),
             activity: 0.into(),
             loops: Mutex::default(),
+            pools: Mutex::default(),
         }))
     }
 
@@ -92,7 +94,9 @@ impl MockClock {
             }
             let backoff = Backoff::new();
             // Not `all`, which would wake them one at a time.
-            while self.others().iter().filter(|other| !has_rested(other, round)).count() > 0 {
+            while self.others().iter().filter(|other| !has_rested(other, round)).count() > 0
+                || self.pools().iter().any(|pool| !pool.is_idle())
+            {
                 self.check_for_hang(start);
                 if backoff.is_completed() {
                     thread::sleep(Duration::from_micros(100));
@@ -186,6 +190,10 @@ impl MockClock {
         self.0.loops.lock().clone()
     }
 
+    fn pools(&self) -> Vec<Arc<Pool>> {
+        self.0.pools.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
     fn others(&self) -> Vec<Arc<MockLoop>> {
         self.all().into_iter().filter(|member| Core::owning(&member.incoming).is_none()).collect()
     }
@@ -200,7 +208,7 @@ impl MockClock {
             format!("on thread {:?}:\n{pending}", thread::current().name().unwrap_or("unnamed"))
         };
         let ask = |member: Arc<MockLoop>| {
-            let runner = TaskRunner { incoming: Arc::clone(&member.incoming) };
+            let runner = TaskRunner::of_loop(Arc::clone(&member.incoming));
             let call = runner.task(describe).priority(Priority::High).pass_barriers().call().ok();
             let answer = call.and_then(|mut call| call.wait_timeout(Duration::from_secs(1)).ok());
             answer.unwrap_or_else(|| {
@@ -212,6 +220,7 @@ impl MockClock {
             .map(|_| describe())
             .into_iter()
             .chain(self.others().into_iter().map(ask))
+            .chain(self.pools().iter().map(|pool| pool.describe()))
             .collect();
         format!(
             "the loops on a mock clock were not idle after {:?}\n{}",

@@ -9,7 +9,8 @@ static LOGS: Mutex<Vec<Vec<String>>> = Mutex::new(Vec::new());
 pub struct Log(usize);
 
 impl Log {
-    pub(super) fn new() -> Self {
+    #[allow(clippy::new_without_default)]
+    pub fn new() -> Self {
         let mut logs = LOGS.lock().unwrap();
         logs.push(Vec::new());
         Self(logs.len() - 1)

@@ -17,7 +17,6 @@ use crossbeam_utils::CachePadded;
 
 use super::keys::{Keys, Replaced};
 use super::{IncomingQueue, News};
-use crate::PostError;
 use crate::backlog::{Backlog, Meter};
 use crate::collections::mpsc::{self, Receiver, Sender, Sizing};
 use crate::collections::{IdMap, Key as TableKey};
@@ -25,6 +24,7 @@ use crate::queue::{Notifier, WorkQueue};
 use crate::sync::{Mutex, MutexGuard, fence};
 use crate::task::{Flag, Header, Place};
 use crate::time::Time;
+use crate::{PostError, TaskRunner};
 
 /// Names one item of one queue, for ever.
 pub(crate) type ItemId = u64;
@@ -32,16 +32,30 @@ pub(crate) type ItemId = u64;
 pub(crate) struct Item<T> {
     pub(crate) header: Header,
     pub(crate) deadline: Option<Time>,
-    /// An item replaces the pending one with the same key.
-    pub(crate) key: Option<u64>,
+    pub(crate) tag: Tag,
     pub(crate) value: T,
 }
 
+pub(crate) enum Tag {
+    None,
+    /// An item replaces the pending one with the same key.
+    Key(u64),
+    /// It was posted to a sequence or a pool, which decides when it runs. See [`super::routed`].
+    Runner(TaskRunner),
+}
+
+impl<T> Item<T> {
+    #[inline]
+    fn key(&self) -> Option<u64> {
+        if let Tag::Key(key) = self.tag { Some(key) } else { None }
+    }
+}
+
 /// An item in the map. It has no value if it is a placeholder for its key.
-struct Entry<T> {
-    item: Item<Option<T>>,
+pub(super) struct Entry<T> {
+    pub(super) item: Item<Option<T>>,
     /// `None` until the loop has collected the item.
-    proxy: Option<TableKey>,
+    pub(super) proxy: Option<TableKey>,
 }
 
 pub(crate) struct Collected {
@@ -53,18 +67,18 @@ pub(crate) struct Collected {
 
 pub(crate) struct CancelableQueue<T> {
     sender: Sender<Item<T>>,
-    state: CachePadded<Mutex<Items<T>>>,
+    pub(super) state: CachePadded<Mutex<Items<T>>>,
     /// `None` for the loop's own queue, which it always collects.
     notifier: Option<Notifier>,
 }
 
 pub(crate) struct Items<T> {
     receiver: Receiver<Item<T>>,
-    entries: IdMap<Entry<T>>,
+    pub(super) entries: IdMap<Entry<T>>,
     /// All entries before this one have a proxy.
     first_uncollected: ItemId,
     /// The proxies of items that were taken back, for the loop to cancel.
-    stale_proxies: Vec<TableKey>,
+    pub(super) stale_proxies: Vec<TableKey>,
     keys: Keys,
     meter_of_keys: Meter,
     /// Values that were replaced. They wait here for someone who can drop them with no lock held.
@@ -97,16 +111,17 @@ impl<T> CancelableQueue<T> {
         incoming: &IncomingQueue,
         item: Item<T>,
     ) -> Result<ItemId, PostError> {
-        let Item { header, deadline, key, .. } = item;
+        let Item { header, deadline, .. } = item;
+        let (has_key, needs_proxy) = (matches!(item.tag, Tag::Key(_)), item.needs_proxy());
         // The place comes before the slot. So whatever is handed over after this call has a later
         // place than any item that is ahead in the queue, and the loop may stop collecting there.
         let header = header.with_place(incoming.unique_place());
         let id = incoming.reserve(header, &self.sender)?.publish(Item { header, ..item });
-        incoming.announce(self.notifier.as_ref(), header, deadline);
+        if needs_proxy {
+            incoming.announce(self.notifier.as_ref(), header, deadline);
+        }
         // Drops the item that this one replaces. If the lock is taken, its next holder does that.
-        if key.is_some()
-            && let Some(mut state) = self.state.try_lock()
-        {
+        if has_key && let Some(mut state) = self.state.try_lock() {
             state.receive(64);
             self.unlock(incoming, state);
         }
@@ -141,12 +156,6 @@ impl<T> CancelableQueue<T> {
         value
     }
 
-    /// Takes an item for its proxy, which is running. `None` means that it was taken back just now.
-    #[inline]
-    pub(crate) fn take_to_run(&self, id: ItemId) -> Option<T> {
-        self.state.lock().take_to_run(id)
-    }
-
     #[inline]
     fn unlock(&self, incoming: &IncomingQueue, mut state: MutexGuard<'_, Items<T>>) {
         if !state.stale_proxies.is_empty() {
@@ -170,8 +179,11 @@ impl<T> CancelableQueue<T> {
         let stopped_at = state.receive(most);
         let first = mem::replace(&mut state.first_uncollected, ItemId::MAX);
         for (id, entry) in state.entries.iter_from(first).filter(|(_, it)| it.proxy.is_none()) {
-            let header = entry.item.header.with(Flag::Cancelable).with(Flag::Proxy);
-            entry.proxy = Some(work.add_proxy(header, entry.item.deadline, proxy(id)));
+            if entry.item.needs_proxy() {
+                let (header, deadline) = entry.item.schedule_of_proxy();
+                let header = header.with(Flag::Cancelable).with(Flag::Proxy);
+                entry.proxy = Some(work.add_proxy(header, deadline, proxy(id)));
+            }
         }
         state.stale_proxies.drain(..).for_each(|key| drop(work.cancel(key)));
         state.stale_proxies.shrink_to(64);
@@ -189,8 +201,10 @@ impl<T> Items<T> {
     #[inline]
     fn receive(&mut self, most: usize) -> Option<Place> {
         for count in 1..=self.receiver.unread() {
-            let (id, Item { header, deadline, key, value }) = self.receiver.pop()?;
-            let item = Item { header, deadline, key, value: Some(value) };
+            let (id, Item { header, deadline, tag, value }) = self.receiver.pop()?;
+            let item = Item { header, deadline, tag, value: Some(value) };
+            item.join_sequence(id);
+            let key = item.key();
             self.entries.insert(id, Entry { item, proxy: None });
             self.first_uncollected = self.first_uncollected.min(id);
             if let Some(key) = key {
@@ -220,7 +234,8 @@ impl<T> Items<T> {
     fn remove_entry(&mut self, id: ItemId) -> Option<Item<Option<T>>> {
         let Entry { item, proxy } = self.entries.remove(id)?;
         self.stale_proxies.extend(proxy);
-        if item.key.is_some() {
+        item.leave_sequence(id);
+        if item.key().is_some() {
             self.meter_of_keys.remove(Keys::BYTES_EACH);
         }
         Some(item)
@@ -230,7 +245,7 @@ impl<T> Items<T> {
     #[inline]
     pub(crate) fn remove(&mut self, id: ItemId) -> Option<T> {
         let item = self.remove_entry(id)?;
-        if let Some(placeholder) = item.key.and_then(|key| self.keys.forget(key, id)) {
+        if let Some(placeholder) = item.key().and_then(|key| self.keys.forget(key, id)) {
             self.remove_entry(placeholder);
         }
         item.value

@@ -3,6 +3,8 @@
 mod cancelable;
 mod contention;
 mod keys;
+mod owned;
+mod routed;
 mod wake_state;
 
 use std::collections::BTreeSet;
@@ -11,9 +13,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
+use crossbeam_utils::atomic::AtomicCell;
+use slab::Slab;
 
 pub(super) use self::cancelable::Collected;
-pub(crate) use self::cancelable::{CancelableQueue, Item, ItemId, Items};
+pub(crate) use self::cancelable::{CancelableQueue, Item, ItemId, Items, Tag};
+pub(crate) use self::owned::{Owned, OwnedValues};
+pub(crate) use self::routed::Start;
 pub(super) use self::wake_state::News;
 use self::wake_state::WakeState;
 use crate::PostError;
@@ -22,8 +28,9 @@ use crate::collections::mpsc::{self, Receiver, Reservation, Sender, Sizing};
 use crate::diagnostics::{Probe, Probes};
 use crate::pump::PumpWaker;
 use crate::queue::Notifier;
+use crate::sequence::SequenceState;
 use crate::sync::{AtomicU64, Mutex, fence};
-use crate::task::{Arena, Closure, Flag, Header, Place, Priority, Sendable, Task};
+use crate::task::{Arena, Closure, Flag, Header, Origin, Place, Priority, Sendable, Task};
 use crate::time::{Clock, Time};
 
 /// What becomes of the accepted tasks when a loop closes.
@@ -31,6 +38,12 @@ use crate::time::{Clock, Time};
 pub(crate) enum Shutdown {
     RunAccepted,
     DropAccepted,
+}
+
+impl Shutdown {
+    pub(crate) fn drops(self, header: Header) -> bool {
+        self == Self::DropAccepted || header.is(Flag::SkippedByStop)
+    }
 }
 
 /// A quit or a barrier, as a point in the order. Delayed tasks that were due at `time` are before it.
@@ -46,6 +59,12 @@ pub(super) struct Control {
     pub(super) cuts: Vec<Cut>,
     /// The places of the barriers that are up.
     pub(super) barriers: BTreeSet<Place>,
+    /// Sequences whose pause, barriers or priority have changed since the loop last looked.
+    pub(super) changed_sequences: Vec<Arc<SequenceState>>,
+    /// Where the guards that defer a stop were made.
+    stop_guards: Slab<Origin>,
+    /// The loop closes as soon as there is no such guard.
+    is_stop_requested: bool,
     /// How the loop is to stop, and when it was first told to.
     pub(super) shutdown: Option<(Shutdown, Time)>,
     open: Option<crossbeam_channel::Sender<Infallible>>,
@@ -74,6 +93,10 @@ pub(crate) struct IncomingQueue {
     pub(super) control: Mutex<Control>,
     /// Disconnects when the loop closes, for a thread that must not stay blocked then.
     pub(crate) closing: crossbeam_channel::Receiver<Infallible>,
+    /// What the loop's sequences own, or a pool and its sequences.
+    pub(crate) owned: OwnedValues,
+    /// The origin of the task or callback that is running, for a stop that runs out of time.
+    pub(crate) running: CachePadded<AtomicCell<Option<Origin>>>,
     pub(crate) backlog: Arc<Backlog>,
     pub(crate) clock: Clock,
     pub(crate) probes: Probes,
@@ -93,6 +116,9 @@ impl IncomingQueue {
         let control = Control {
             cuts: Vec::new(),
             barriers: BTreeSet::new(),
+            changed_sequences: Vec::new(),
+            stop_guards: Slab::new(),
+            is_stop_requested: false,
             shutdown: None,
             open: Some(open),
         };
@@ -106,6 +132,8 @@ impl IncomingQueue {
             wake_state: WakeState::new(waker).into(),
             control: Mutex::new(control),
             closing,
+            owned: OwnedValues::default(),
+            running: CachePadded::default(),
             backlog,
             clock,
             probes,
@@ -130,7 +158,7 @@ impl IncomingQueue {
     }
 
     #[inline]
-    pub(super) fn arena(&self, priority: Priority) -> &Arena {
+    pub(crate) fn arena(&self, priority: Priority) -> &Arena {
         &self.arenas[priority as usize]
     }
 
@@ -159,7 +187,7 @@ impl IncomingQueue {
 
     /// Accepts a post into `queue`. A loop that closes afterwards waits for the slot to be written.
     #[inline]
-    fn reserve<'a, T>(
+    pub(crate) fn reserve<'a, T>(
         &self,
         header: Header,
         queue: &'a Sender<T>,
@@ -258,6 +286,57 @@ impl IncomingQueue {
         self.change(|control| control.barriers.remove(&place));
     }
 
+    /// Has the loop look at the settings of `sequence` again, once `change` has changed them. That
+    /// is given a cut's place, for a barrier.
+    pub(crate) fn change_sequence<R>(
+        &self,
+        sequence: &Arc<SequenceState>,
+        change: impl FnOnce(Place) -> R,
+    ) -> R {
+        self.change(|control| {
+            let is_known =
+                control.changed_sequences.last().is_some_and(|it| Arc::ptr_eq(it, sequence));
+            if control.shutdown.is_none() && !is_known {
+                control.changed_sequences.push(Arc::clone(sequence));
+            }
+            change(self.add_cut(control))
+        })
+    }
+
+    /// Returns the guard's key, or `None` if a stop has been asked for.
+    pub(crate) fn add_stop_guard(&self, origin: Origin) -> Option<usize> {
+        let mut control = self.control.lock();
+        (!control.is_stop_requested && control.shutdown.is_none())
+            .then(|| control.stop_guards.insert(origin))
+    }
+
+    pub(crate) fn remove_stop_guard(&self, key: usize) {
+        self.close_if_unguarded(|control| _ = control.stop_guards.remove(key));
+    }
+
+    pub(crate) fn any_stop_guard(&self) -> Option<Origin> {
+        self.control.lock().stop_guards.iter().next().map(|(_, origin)| *origin)
+    }
+
+    /// Closes the loop once no guard defers that.
+    pub(crate) fn request_stop(&self) {
+        self.close_if_unguarded(|control| control.is_stop_requested = true);
+    }
+
+    fn close_if_unguarded(&self, change: impl FnOnce(&mut Control)) {
+        let mut control = self.control.lock();
+        change(&mut control);
+        if control.is_stop_requested && control.stop_guards.is_empty() {
+            drop(control);
+            self.close(Shutdown::RunAccepted);
+        }
+    }
+
+    /// How the loop has been closed, if it has.
+    pub(crate) fn shutdown(&self) -> Option<Shutdown> {
+        self.wake_state.is_closed().then(|| self.control.lock().shutdown)?.map(|(how, _)| how)
+    }
+
     pub(crate) fn close(&self, how: Shutdown) {
         drop(self.change(|control| {
             self.wake_state.close();
@@ -286,7 +365,7 @@ impl IncomingQueue {
     }
 
     /// Gives back the memory of a burst.
-    pub(super) fn trim(&self) {
+    pub(crate) fn trim(&self) {
         self.arenas.iter().for_each(Arena::trim);
         self.cancelable.trim();
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use super::ready::Entry;
 use super::{NO_LIMIT, WorkQueue};
 use crate::queue::incoming::{Collected, Cut, News};
 use crate::runtime::run_cancelable;
@@ -45,6 +44,10 @@ impl WorkQueue {
             self.cuts.extend(std::mem::take(&mut control.cuts));
             self.barrier = control.barriers.first().copied().unwrap_or(NO_LIMIT);
             self.shutdown = control.shutdown;
+            let changed = std::mem::take(&mut control.changed_sequences);
+            changed.iter().for_each(|sequence| sequence.apply_settings());
+            drop(control);
+            changed.iter().for_each(|sequence| self.review(sequence));
         }
         self.collect_notified_sources();
         // Stop early only if nothing that is left could outrank a task that is already in line.
@@ -112,9 +115,8 @@ impl WorkQueue {
                 self.table.skip(first);
                 continue;
             }
-            let Entry { header, body } = self.table.release(first);
-            let header = header.with_place(cut.place - 1);
-            self.queue_of(header).collected.push(Entry { header, body });
+            let entry = self.table.release(first, cut.place - 1);
+            self.queue_of(entry.header).collected.push(entry);
             self.last_release = cut.time;
         }
     }

@@ -5,6 +5,8 @@ mod collect;
 mod deadlines;
 mod pick;
 mod ready;
+mod sequence_lines;
+mod sequences;
 mod sources;
 mod task_table;
 

@@ -154,6 +154,7 @@ impl WorkQueue {
         if next.queue == Queue::Remote {
             return Closure::run_in_place(RefMut::map(work, |work| {
                 let task = work.ready[priority].remote.pop_in_place().1;
+                work.incoming.running.store(Some(task.header.origin));
                 running.set(Running::new(task.header));
                 &mut task.closure
             }));
@@ -170,7 +171,7 @@ impl WorkQueue {
         Closure::run_in_place(RefMut::map(
             work,
             #[inline(always)]
-            |Self { ready, table, .. }| {
+            |Self { ready, table, incoming, .. }| {
                 let queue = &mut ready[priority];
                 let fifo = if next.queue == Queue::Local {
                     &mut queue.local
@@ -178,6 +179,7 @@ impl WorkQueue {
                     &mut queue.collected
                 };
                 let Entry { header, body } = fifo.pop_in_place();
+                incoming.running.store(Some(header.origin));
                 running.set(Running::new(*header));
                 body.redeem(table)
             },
@@ -192,6 +194,7 @@ impl WorkQueue {
             Body::Task(closure) => closure,
             Body::Ticket(key) => self.table.redeem(key)?,
         };
+        self.incoming.running.store(Some(header.origin));
         Some((Running { header, rank }, closure))
     }
 
@@ -219,11 +222,7 @@ impl WorkQueue {
     pub(crate) fn pending(&mut self, nested: bool) -> PendingTasks {
         self.collect(None);
         let rules = Rules { nested, barrier: self.barrier, limit: NO_LIMIT };
-        let listed = |header: Header, reason| PendingTask {
-            origin: header.origin,
-            priority: header.priority(),
-            reason,
-        };
+        let listed = PendingTask::new;
         let mut tasks = Vec::new();
         for queue in &mut self.ready {
             // That merges the queues, and keeps the order.
@@ -233,12 +232,12 @@ impl WorkQueue {
                 queue.step_aside(from);
             }
             let live = queue.aside.list().filter(|(entry, _)| entry.is_live(&self.table));
-            tasks.extend(live.map(|(entry, is_free)| match entry.header {
+            tasks.extend(live.map(|(entry, reason)| match entry.header {
                 header if rules.is_behind_barrier(header) => listed(header, PendingReason::Barrier),
-                header if rules.waits_for_outermost(header) || !is_free => {
+                header if rules.waits_for_outermost(header) => {
                     listed(header, PendingReason::Nested)
                 }
-                header => listed(header, PendingReason::Ready),
+                header => listed(header, reason),
             }));
         }
         let now = self.incoming.clock.now();

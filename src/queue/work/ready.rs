@@ -143,12 +143,15 @@ impl ReadyQueue {
     /// aside.
     #[inline(always)]
     pub(super) fn first(&mut self, rules: Rules) -> Option<(Header, Queue)> {
+        let in_line = self.first_in_line(true).filter(|(header, _)| header.place() < rules.limit);
         if !self.aside.is_empty()
             && let Some(header) = self.aside.first(rules)
+            // A task that came here with its sequence, from another priority, has not had its turn.
+            && (header.is(Flag::Front) || in_line.is_none_or(|(it, _)| header.place() <= it.place()))
         {
             return Some((header, Queue::Aside));
         }
-        self.first_in_line(true).filter(|(header, _)| header.place() < rules.limit)
+        in_line
     }
 
     /// See [`Receiver::peek`] for `thorough`.

@@ -72,6 +72,13 @@ impl TaskTable {
         self.table.get(key).is_some()
     }
 
+    /// Changes the header of a task, and returns its place if it is in line.
+    pub(super) fn change(&mut self, key: Key, to: impl FnOnce(Header) -> Header) -> Option<Place> {
+        let header = &mut self.table.get_mut(key)?.header;
+        *header = to(*header);
+        Some(header.place()).filter(|&place| place != NOT_IN_LINE)
+    }
+
     #[inline(always)]
     fn remove(&mut self, key: Key) -> Option<Closure<Local>> {
         self.meter.remove(bytes_of(self.table.get(key)?.header));
@@ -162,14 +169,14 @@ impl TaskTable {
     }
 
     /// Ends the wait of `first`, which [`first_deadline`](Self::first_deadline) has just given.
-    /// A task that can still be cancelled keeps its entry.
+    /// The task gets `place` in line. One that can still be cancelled keeps its entry.
     #[inline(always)]
-    pub(super) fn release(&mut self, first: Deadline) -> Entry {
+    pub(super) fn release(&mut self, first: Deadline, place: Place) -> Entry {
         self.deadlines.remove_first(first.time);
         let task = self.table.get_mut(first.key).expect("the first deadline is live");
-        let header = task.header;
+        let header = task.header.with_place(place);
         if header.is(Flag::Cancelable) {
-            task.header = header.with_place(first.key.generation);
+            task.header = header;
             return Entry { header, body: Body::Ticket(first.key) };
         }
         Entry { header, body: Body::Task(self.remove(first.key).expect("it was just found")) }
@@ -235,7 +242,7 @@ mod tests {
         keys[TASKS - 1_000..].iter().for_each(|&key| drop(table.cancel(key)));
         for _ in 0..TASKS - 1_001 {
             let first = table.first_deadline().unwrap();
-            drop(table.release(first));
+            drop(table.release(first, 1));
         }
         assert!(table.cancel(keys[TASKS - 1_001]).is_some());
         assert_eq!(table.deadlines.len(), 1);

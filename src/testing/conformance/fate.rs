@@ -155,7 +155,7 @@ fn a_waker_may_outlive_its_loop(subject: &Subject) {
         send.send(runner).unwrap();
     });
     let runner = receive(&wakers);
-    runner.incoming.wake_state.force_wake();
+    runner.incoming().wake_state.force_wake();
     assert_eq!(runner.post_task(|| {}), Err(PostError::Closed));
 }
 

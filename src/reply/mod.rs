@@ -1,9 +1,14 @@
 //! Post and reply: the task runs there, and its result reaches a reply here.
 
+mod posting;
+mod to_runner;
+
 use std::marker::PhantomData;
 use std::panic::Location;
+use std::sync::Arc;
 use std::{fmt, mem};
 
+use self::to_runner::SharedReply;
 use crate::backlog::charged;
 use crate::collections::Key;
 use crate::runner::When;
@@ -36,7 +41,7 @@ impl<'a, T: Send + 'static, F: FnOnce() -> T + Send + 'static> TaskBuilder<'a, T
     /// ```
     ///
     /// # Panics
-    /// If this thread has no loop.
+    /// If this thread has no loop. Use [`reply_on`](Self::reply_on) there.
     #[inline]
     #[track_caller]
     pub fn reply<R>(self, reply: R) -> ReplyBuilder<'a, F, R>
@@ -47,12 +52,12 @@ impl<'a, T: Send + 'static, F: FnOnce() -> T + Send + 'static> TaskBuilder<'a, T
     }
 }
 
-/// A task and its reply, from [`TaskBuilder::reply`].
+/// A task and its reply, from [`TaskBuilder::reply`] or [`TaskBuilder::reply_on`].
 #[must_use = "the task is dropped unless it is posted"]
-pub struct ReplyBuilder<'a, F, R> {
+pub struct ReplyBuilder<'a, F, R, Home = LocalRunner> {
     task: TaskBuilder<'a, TaskRunner, F>,
     reply: R,
-    home: LocalRunner,
+    home: Home,
 }
 
 impl<T, F, R> ReplyBuilder<'_, F, R>
@@ -69,7 +74,8 @@ where
     pub fn post(self) -> Result<(), PostError> {
         let Self { task, reply, home } = self;
         let bytes = LoopLocals::bytes_of::<Reply<R>>();
-        store_reply(&home, task, reply)?.0.post_counting(bytes)
+        let (task, key) = store_reply(&home, task, reply)?;
+        posting::mark(id_of(key), || task.post_counting(bytes))
     }
 
     /// Posts the task, and returns a handle that can suppress the reply.
@@ -80,15 +86,23 @@ where
         let Self { task, reply, home } = self;
         let (task, key) = store_reply(&home, task, reply)?;
         let charge = task.runner.backlog().sample(LoopLocals::bytes_of::<Reply<R>>());
-        let task = task.map(|task| charged(charge, task)).post_cancelable()?;
-        Ok(ReplyHandle {
-            task,
-            home,
-            key,
-            has_reply: has_reply::<R>,
-            remove_reply: remove_reply::<R>,
-        })
+        let task = task.map(|task| charged(charge, task));
+        let task = posting::mark(id_of(key), || task.post_cancelable())?;
+        let reply = Stored::Local { home, key, has: has_reply::<R>, remove: remove_reply::<R> };
+        Ok(ReplyHandle { task, reply })
     }
+}
+
+/// It is odd, so that it is the address of no reply for another runner.
+#[inline]
+fn id_of(key: Key) -> usize {
+    (key.generation as usize) << 1 | 1
+}
+
+/// A reply has its task's priority, and no backlog refuses it.
+#[inline]
+fn reply_header(task: Header) -> Header {
+    Header::at(task.origin).with_priority(task.priority()).with(Flag::Essential)
 }
 
 /// Stores `reply` in the loop of `home`, and makes `task` send its result there.
@@ -107,10 +121,9 @@ where
         return Err(PostError::Closed);
     }
     let key = home.locals().insert(task.header.origin, Reply(reply));
-    let header = Header::at(task.header.origin).with_priority(task.header.priority());
     let sender = ResultSender::<T, R> {
         home: home.task_runner(),
-        header: header.with(Flag::Essential),
+        header: reply_header(task.header),
         key,
         outcome: Err(TaskError::Dropped),
         reply: PhantomData,
@@ -129,18 +142,18 @@ fn remove_reply<R: 'static>(home: &LocalRunner, key: Key) -> bool {
     home.locals().remove::<Reply<R>>(key).is_some()
 }
 
-impl<'a, F, R> ReplyBuilder<'a, F, R> {
+impl<'a, F, R, Home> ReplyBuilder<'a, F, R, Home> {
     pub(crate) fn task(&self) -> &TaskBuilder<'a, TaskRunner, F> {
         &self.task
     }
 
     /// The same options and reply around another task.
-    pub(crate) fn map<G>(self, wrap: impl FnOnce(F) -> G) -> ReplyBuilder<'a, G, R> {
+    pub(crate) fn map<G>(self, wrap: impl FnOnce(F) -> G) -> ReplyBuilder<'a, G, R, Home> {
         ReplyBuilder { task: self.task.map(wrap), reply: self.reply, home: self.home }
     }
 }
 
-impl<F, R> fmt::Debug for ReplyBuilder<'_, F, R> {
+impl<F, R, Home> fmt::Debug for ReplyBuilder<'_, F, R, Home> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("ReplyBuilder").field(&self.task).finish()
     }
@@ -167,9 +180,12 @@ impl<T: Send + 'static, R: FnOnce(Result<T, TaskError>) + 'static> ResultSender<
 impl<T: Send + 'static, R: FnOnce(Result<T, TaskError>) + 'static> Drop for ResultSender<T, R> {
     #[inline]
     fn drop(&mut self) {
-        // Dropped at home, the task was refused or cancelled, or the loop is closing.
+        // Nothing is posted for a task that was refused or cancelled, or to a loop that is closing.
         if matches!(self.outcome, Err(TaskError::Dropped))
             && let Some(home) = self.home.as_local()
+            && (posting::is(id_of(self.key))
+                || home.is_closed()
+                || !has_reply::<R>(&home, self.key))
         {
             remove_reply::<R>(&home, self.key);
             return;
@@ -185,14 +201,28 @@ impl<T: Send + 'static, R: FnOnce(Result<T, TaskError>) + 'static> Drop for Resu
     }
 }
 
-/// Cancels a task and its reply, on the reply's thread. Dropping the handle cancels nothing.
-#[derive(Clone, Debug)]
+/// Cancels a task and its reply, on the thread that posted them. Dropping the handle cancels nothing.
+#[derive(Clone)]
 pub struct ReplyHandle {
     task: TaskHandle,
-    home: LocalRunner,
-    key: Key,
-    has_reply: fn(&LocalRunner, Key) -> bool,
-    remove_reply: fn(&LocalRunner, Key) -> bool,
+    reply: Stored,
+}
+
+#[derive(Clone)]
+enum Stored {
+    Local {
+        home: LocalRunner,
+        key: Key,
+        has: fn(&LocalRunner, Key) -> bool,
+        remove: fn(&LocalRunner, Key) -> bool,
+    },
+    Shared(Arc<dyn SharedReply>),
+}
+
+impl fmt::Debug for ReplyHandle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReplyHandle").field("task", &self.task).finish_non_exhaustive()
+    }
 }
 
 impl ReplyHandle {
@@ -203,12 +233,18 @@ impl ReplyHandle {
     pub fn cancel(&self) -> bool {
         // Taken first, and dropped safely, in case the reply's destructor panics.
         let _task = CatchOnDrop::new(Location::caller(), self.task.take());
-        (self.remove_reply)(&self.home, self.key)
+        match &self.reply {
+            Stored::Local { home, key, remove, .. } => remove(home, *key),
+            Stored::Shared(reply) => reply.remove(),
+        }
     }
 
     /// Whether the reply is still to come.
     pub fn is_pending(&self) -> bool {
-        (self.has_reply)(&self.home, self.key)
+        match &self.reply {
+            Stored::Local { home, key, has, .. } => has(home, *key),
+            Stored::Shared(reply) => reply.is_pending(),
+        }
     }
 
     /// The task outlives the reply if the reply's loop goes first.

@@ -1,0 +1,279 @@
+//! How a sequence runs on a pool. It gives the pool a job, and the worker that takes that has the
+//! sequence's **turn**: it runs tasks until none may run, or others deserve the worker more.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
+
+use super::SequenceState;
+use super::pool_queue::{Inbox, Lines, is_plain};
+use crate::runtime::catch;
+use crate::sync::{Locked, spin_loop};
+use crate::task::{Header, Place};
+use crate::thread_pool::{Body, Job, Pool, PoolTask, Stored, Worker};
+use crate::time::Stopwatch;
+use crate::{PendingReason, PendingTask, PostError, Priority};
+
+/// After about this long a sequence goes to the back of the pool's queue.
+const TURN: Duration = Duration::from_micros(50);
+
+impl SequenceState {
+    #[inline]
+    fn expect_pool(&self) -> &Pool {
+        self.pool().expect("only a pool's sequence has a queue")
+    }
+
+    /// Posts an immediate task.
+    #[inline(always)]
+    pub(crate) fn post(self: &Arc<Self>, pool: &Pool, task: PoolTask) -> Result<(), PostError> {
+        pool.service.admit(task.header)?;
+        let Some(mut inbox) = self.queue.inbox.try_lock().or_else(|| self.retry_inbox()) else {
+            return self.post_to_overflow(pool, task);
+        };
+        if self.is_closed() {
+            return Err(PostError::Closed);
+        }
+        let priority = self.prioritize(task.header).priority();
+        if !inbox.needs_job(priority) {
+            self.queue.push(&mut inbox, task);
+            return Ok(());
+        }
+        let slot = pool.reserve(priority)?;
+        inbox.is_queued[priority as usize] = true;
+        self.queue.push(&mut inbox, task);
+        drop(inbox);
+        slot.publish(Job::Turn(Arc::clone(self)));
+        pool.notify();
+        Ok(())
+    }
+
+    /// The lock is held only for a moment, unless its holder has been pre-empted.
+    #[cold]
+    fn retry_inbox(&self) -> Option<Locked<'_, Inbox>> {
+        (0..if cfg!(message_loop_loom) { 0 } else { 6 }).find_map(|tries| {
+            (0..1 << tries).for_each(|_| spin_loop());
+            self.queue.inbox.try_lock()
+        })
+    }
+
+    /// It cannot see whether the sequence has a job, and so adds one. A spare job does no harm.
+    #[cold]
+    fn post_to_overflow(self: &Arc<Self>, pool: &Pool, task: PoolTask) -> Result<(), PostError> {
+        if self.is_closed() {
+            return Err(PostError::Closed);
+        }
+        let (header, queue) = (task.header, &self.queue);
+        let slot = pool.reserve(self.prioritize(header).priority())?;
+        queue.overflow.push(task);
+        if !is_plain(header) {
+            queue.has_news.store(true, Release);
+        }
+        slot.publish(Job::Turn(Arc::clone(self)));
+        pool.notify();
+        Ok(())
+    }
+
+    pub(crate) fn note_deadline(&self) {
+        self.queue.has_had_deadline.store(true, Relaxed);
+    }
+
+    /// Puts the delayed tasks that are due in line. The service thread does this when one is, and so
+    /// does whoever must not get ahead of them.
+    pub(crate) fn release_due(self: &Arc<Self>) {
+        let pool = self.expect_pool();
+        if !self.queue.has_had_deadline.load(Relaxed) {
+            return;
+        }
+        let has_released = pool.with_stored(|stored| {
+            let now = pool.service.clock.now();
+            let due: Vec<_> = self.items.lock().range(..=(now, u64::MAX)).map(|it| it.1).collect();
+            for &id in &due {
+                let header = stored.release(id).expect("it has a deadline");
+                let task = PoolTask { header, body: Body::Ticket(id) };
+                self.queue.push(&mut self.queue.inbox.lock(), task);
+            }
+            !due.is_empty()
+        });
+        if has_released {
+            self.ask_for_turn();
+        }
+    }
+
+    pub(super) fn change_on_pool<R>(self: &Arc<Self>, change: impl FnOnce(Place) -> R) -> R {
+        self.release_due();
+        let mut lines = self.queue.lines.lock();
+        let mut inbox = self.queue.collect(&mut lines);
+        let result = change(inbox.next_place());
+        self.apply_settings();
+        self.plan_turn(lines, inbox);
+        result
+    }
+
+    /// Gives the pool a job, if the sequence needs one.
+    pub(crate) fn ask_for_turn(self: &Arc<Self>) {
+        let mut lines = self.queue.lines.lock();
+        let mut inbox = self.queue.collect(&mut lines);
+        if self.is_closed() && inbox.needs_job(Priority::High) {
+            // A turn is what ends the values that it owns.
+            return self.queue_job(Priority::High, lines, &mut Some(inbox));
+        }
+        // A stop has taken it off the pool's list.
+        inbox.is_held &= !self.expect_pool().is_closed();
+        self.plan_turn(lines, inbox);
+    }
+
+    fn queue_job(
+        self: &Arc<Self>,
+        priority: Priority,
+        lines: Locked<'_, Lines>,
+        inbox: &mut Option<Locked<'_, Inbox>>,
+    ) {
+        inbox.iter_mut().for_each(|inbox| inbox.is_queued[priority as usize] = true);
+        drop((inbox.take(), lines));
+        self.expect_pool().push(priority, Job::Turn(Arc::clone(self)));
+    }
+
+    /// Unless a worker has the turn, sees to it that the tasks in `lines` get one when they may run.
+    #[inline]
+    fn plan_turn(self: &Arc<Self>, mut lines: Locked<'_, Lines>, mut inbox: Locked<'_, Inbox>) {
+        if inbox.is_running {
+            return;
+        }
+        let next = self.first(&lines).map(|header| self.prioritize(header).priority());
+        let is_held = next.is_none() && lines.len() > 0;
+        if std::mem::replace(&mut inbox.is_held, is_held) != is_held {
+            let mut held = self.expect_pool().held.lock();
+            if is_held {
+                held.insert(self.id(), Arc::clone(self))
+            } else {
+                held.remove(&self.id())
+            };
+        }
+        match next {
+            Some(priority) if inbox.needs_job(priority) => {
+                self.queue_job(priority, lines, &mut Some(inbox));
+            }
+            None if !is_held => lines.trim(&mut inbox),
+            _ => {}
+        }
+    }
+
+    #[inline(always)]
+    fn lets_through(&self, header: Header) -> bool {
+        self.holds(header).is_none() || self.expect_pool().is_closed()
+    }
+
+    /// The task in `lines` that runs next, if one may.
+    #[inline]
+    fn first(&self, lines: &Lines) -> Option<Header> {
+        let heads = lines.all().filter_map(|line| Some(line.front()?.header));
+        let order = |&header: &Header| (self.prioritize(header).priority() as u8, header.place());
+        heads.filter(|&header| self.lets_through(header)).min_by_key(order)
+    }
+
+    /// Runs tasks for a job that `worker` has taken from a queue of `priority`.
+    #[inline]
+    pub(crate) fn take_turn(self: &Arc<Self>, worker: &Worker, priority: Priority) {
+        let (pool, queue) = (&*worker.pool, &self.queue);
+        let mut lines = queue.lines.lock();
+        let mut inbox = queue.collect(&mut lines);
+        inbox.is_queued[priority as usize] = false;
+        if std::mem::replace(&mut inbox.is_running, true) {
+            return;
+        }
+        let (mut inbox, mut started, mut count) = (Some(inbox), None, 0_u32);
+        let mut has_checked_deadlines = false;
+        loop {
+            let plain = lines.first_if_plain().filter(|_| !queue.has_news.load(Acquire));
+            let next = plain.filter(|&header| self.lets_through(header)).or_else(|| {
+                inbox.get_or_insert_with(|| queue.collect(&mut lines));
+                self.first(&lines)
+            });
+            // The clock is started only if there is a second task, and read for every other one.
+            let next = next.filter(|&header| {
+                let own = self.prioritize(header).priority();
+                let is_over = || match started {
+                    None => false,
+                    Some(start) => count.is_multiple_of(2) && Stopwatch::has_passed(start, TURN),
+                };
+                let must_yield = || pool.has_job_above(own) || worker.was_replaced() || is_over();
+                !self.is_closed() && !priority.outranks(own) && (count == 0 || !must_yield())
+            });
+            let Some(header) = next else { break };
+            if header.priority() == Priority::Idle
+                && !std::mem::replace(&mut has_checked_deadlines, true)
+            {
+                // An idle task must not get ahead of a timer that the service thread has yet to notice.
+                drop((inbox.take(), lines));
+                self.release_due();
+            } else {
+                let task = lines.pop(header).expect("it was just found");
+                drop((inbox.take(), lines));
+                if count == 1 {
+                    started = Some(Stopwatch::start());
+                }
+                worker.run_task(task);
+                (count, has_checked_deadlines) = (count + 1, false);
+            }
+            lines = queue.lines.lock();
+        }
+        let mut inbox = inbox.unwrap_or_else(|| queue.collect(&mut lines));
+        inbox.is_running = false;
+        if self.is_closed() {
+            drop((inbox, lines));
+            self.drop_pool_tasks();
+            return self.end_owned();
+        }
+        self.plan_turn(lines, inbox);
+    }
+
+    /// Removes the tasks that `is_unwanted` picks, and returns how many others are left.
+    fn drop_tasks(self: &Arc<Self>, mut is_unwanted: impl FnMut(Header) -> bool) -> usize {
+        let pool = self.expect_pool();
+        let (unwanted, left) = pool.with_stored(|stored| {
+            let mut lines = self.queue.lines.lock();
+            drop(self.queue.collect(&mut lines));
+            lines.stale_tickets = 0;
+            (lines.extract(|task| !task.is_live(stored) || is_unwanted(task.header)), lines.len())
+        });
+        for PoolTask { header, body } in unwanted {
+            catch(header.origin, || drop(pool.redeem(body)));
+        }
+        let mut lines = self.queue.lines.lock();
+        let inbox = self.queue.collect(&mut lines);
+        self.plan_turn(lines, inbox);
+        left
+    }
+
+    pub(super) fn drop_pool_tasks(self: &Arc<Self>) {
+        if self.pool().is_some() {
+            self.drop_tasks(|_| true);
+        }
+    }
+
+    /// For a stop that would like to abandon this sequence's running task.
+    pub(crate) fn has_tasks_after_dropping_skipped(self: &Arc<Self>) -> bool {
+        let shutdown = self.incoming().shutdown().expect("the pool is stopping");
+        self.drop_tasks(|header| shutdown.drops(header)) > 0
+    }
+
+    /// Sweeps out the tickets of cancelled tasks once they are a fair part of all, so that they do
+    /// not pile up while the sequence is paused or stuck.
+    pub(crate) fn note_cancel(self: &Arc<Self>) {
+        let mut lines = self.queue.lines.lock();
+        lines.stale_tickets += 1;
+        if lines.stale_tickets > 16 + lines.len() / 2 {
+            drop(lines);
+            self.drop_tasks(|_| false);
+        }
+    }
+
+    pub(crate) fn list(&self, stored: &mut Stored, tasks: &mut Vec<PendingTask>) {
+        let mut lines = self.queue.lines.lock();
+        drop(self.queue.collect(&mut lines));
+        for PoolTask { header, .. } in lines.all().flatten().filter(|task| task.is_live(stored)) {
+            let reason = self.holds(*header).unwrap_or(PendingReason::Ready);
+            tasks.push(PendingTask::new(self.prioritize(*header), reason));
+        }
+    }
+}
