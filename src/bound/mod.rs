@@ -10,6 +10,7 @@ pub use self::thread_bound::ThreadBound;
 use crate::TaskRunner;
 use crate::queue::Owned;
 use crate::runner::When;
+use crate::sequence::SequenceState;
 use crate::sync::Mutex;
 use crate::task::{Flag, Header, Origin};
 
@@ -22,6 +23,11 @@ fn sequence_of(runner: &TaskRunner) -> TaskRunner {
         Some(_) => runner.clone(),
         None => runner.sequence().task_runner(),
     }
+}
+
+/// About what a new value allocates, which counts toward the backlog until it is built.
+fn bytes_of<Slot>(build: &impl Sized) -> usize {
+    size_of::<(Slot, SequenceState, [usize; 10])>() + size_of_val(build)
 }
 
 /// What makes the value. The first task to run calls it, since an urgent one may overtake the task

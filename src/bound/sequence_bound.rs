@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::{Build, Keeper, NOT_BUILT, sequence_of};
+use super::{Build, Keeper, NOT_BUILT, bytes_of, sequence_of};
 use crate::queue::Owned;
 use crate::runner::Ownership;
 use crate::runtime::CatchOnDrop;
@@ -65,10 +65,13 @@ impl<T: Send> SequenceBound<T> {
         runner: &TaskRunner,
         build: impl FnOnce() -> T + Send + 'static,
     ) -> Result<Self, PostError> {
+        let bytes = bytes_of::<Slot<T>>(&build);
         let slot = Arc::new(Slot { build: Build::new(build), value: Mutex::new(None) });
         let keeper = Keeper { slot, runner: sequence_of(runner), origin: Location::caller() };
         let this = Self(Arc::new(keeper));
-        this.post(|_| ()).map(|()| this)
+        let keeper = Arc::clone(&this.0);
+        this.0.runner.task(move || _ = keeper.with(|_| ())).post_counting(bytes)?;
+        Ok(this)
     }
 
     /// Posts `task` to use the value.

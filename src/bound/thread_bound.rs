@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::{Arc, OnceLock};
 
-use super::{Build, Keeper, NOT_BUILT, sequence_of};
+use super::{Build, Keeper, NOT_BUILT, bytes_of, sequence_of};
 use crate::collections::Key;
 use crate::queue::Owned;
 use crate::runner::Ownership;
@@ -104,11 +104,12 @@ impl<T> ThreadBound<T> {
         build: impl FnOnce() -> T + Send + 'static,
     ) -> Result<Self, PostError> {
         assert!(!runner.is_on_pool(), "a pool's sequence moves between threads: use SequenceBound");
+        let bytes = bytes_of::<Slot<T>>(&build);
         let (origin, sequence) = (Location::caller(), sequence_of(runner));
         let slot =
             Arc::new(Slot { build: Build::new(build), key: OnceLock::new(), sequence, origin });
         let (first, can_close) = (DropBuild(Arc::clone(&slot)), runner.as_sequence().is_some());
-        runner.post_task(move || { first }.0.build(can_close))?;
+        runner.task(move || { first }.0.build(can_close)).post_counting(bytes)?;
         Ok(Self(Arc::new(Keeper { slot, runner: runner.clone(), origin })))
     }
 
