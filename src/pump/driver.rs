@@ -116,6 +116,14 @@ impl Driver {
 
     /// How many nested runs, and foreign modal loops that may run tasks, are on the stack. It tells
     /// [`Wait::wait`](super::Wait::wait) which run has called it: the outermost has zero.
+    ///
+    /// ```
+    /// # fn wait(driver: &message_loop::Driver, pass_quit_on: fn()) {
+    /// if driver.nesting_depth() > 0 {
+    ///     pass_quit_on();
+    /// }
+    /// # }
+    /// ```
     pub fn nesting_depth(&self) -> usize {
         self.0.upgrade().map_or(0, |core| core.nesting_depth())
     }
@@ -162,6 +170,13 @@ impl Driver {
 
     /// Destroys the loop, as dropping its [`MessageLoop`](crate::MessageLoop) would, but resumes
     /// no panic. This is for a toolkit that is about to end the process without returning.
+    ///
+    /// ```
+    /// # fn on_quit(driver: &message_loop::Driver) {
+    /// driver.destroy_loop();
+    /// std::process::exit(0);
+    /// # }
+    /// ```
     pub fn destroy_loop(&self) {
         self.0.upgrade().inspect(|core| core.destroy());
     }

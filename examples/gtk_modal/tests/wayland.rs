@@ -1,8 +1,9 @@
-//! GTK calls that wait for the Wayland compositor, each from a task that ends a sleep.
+//! GTK on Wayland: the contract, and calls that wait for the compositor from a task that ends a sleep.
 //!
 //! GDK reserves the right to read the display while GLib sleeps. A task that runs before GDK has
 //! given that up, and then waits for the compositor, waits for ever.
 
+use std::fmt::Debug;
 use std::process::{self, Command};
 use std::time::Duration;
 use std::{env, thread};
@@ -10,6 +11,7 @@ use std::{env, thread};
 use gtk::glib::{self, ControlFlow, MainLoop};
 use gtk::prelude::*;
 use gtk::{Label, Popover, Window, gdk};
+use message_loop::testing::check_hosted_loop;
 use message_loop::{LocalRunner, MessageLoop, RunLoop};
 use message_loop_glib::GlibPump;
 
@@ -59,37 +61,49 @@ fn post_after_a_sleep(local: LocalRunner, cause: SleepEndedBy, task: Task) {
     }
 }
 
-/// Exits with [`PASSED`] once the task that `prepare` makes has returned.
-fn run_case(owner: Owner, cause: SleepEndedBy, prepare: fn() -> Task) {
+/// Runs GTK and a loop, which `start` is given, until the process exits.
+fn run_gtk(owner: Owner, start: impl FnOnce(LocalRunner)) {
     thread::spawn(|| {
         thread::sleep(TIMEOUT);
         process::exit(1);
     });
     gtk::init().unwrap();
     assert_eq!(gdk::Display::default().unwrap().type_().name(), "GdkWaylandDisplay");
-    let (main, task) = (MessageLoop::with_pump(GlibPump::new().unwrap()), prepare());
-    let task_then_exit = Box::new(move || {
-        task();
-        process::exit(PASSED)
-    });
-    post_after_a_sleep(LocalRunner::clone(&main.local_runner()), cause, task_then_exit);
+    let main = MessageLoop::with_pump(GlibPump::new().unwrap());
+    start(LocalRunner::clone(&main.local_runner()));
     match owner {
         Owner::Glib => MainLoop::new(None, false).run(),
         Owner::RunLoop => RunLoop::new().run().unwrap(),
     }
 }
 
-/// Runs the calling test again for each case, in a new process, since GTK starts only once.
+/// Each case ends once the task that `prepare` makes has returned.
 fn assert_no_case_hangs(prepare: fn() -> Task) {
     use SleepEndedBy::*;
 
+    assert_each_case_passes(
+        &[Deadline, PostFromAnotherThread, HighPrioritySource],
+        |local, cause| {
+            let task = prepare();
+            let task_then_exit = Box::new(move || {
+                task();
+                process::exit(PASSED)
+            });
+            post_after_a_sleep(local, cause, task_then_exit);
+        },
+    );
+}
+
+/// Runs the calling test again for each variant under each owner, in a new process, since GTK starts
+/// only once. A case passes by exiting with [`PASSED`].
+fn assert_each_case_passes<V: Copy + Debug>(variants: &[V], start: impl Fn(LocalRunner, V)) {
     let mut failed = Vec::new();
     for owner in [Owner::Glib, Owner::RunLoop] {
-        for cause in [Deadline, PostFromAnotherThread, HighPrioritySource] {
-            let case = format!("{cause:?} under {owner:?}");
+        for &variant in variants {
+            let case = format!("{variant:?} under {owner:?}");
             if let Ok(chosen) = env::var(CASE) {
                 if chosen == case {
-                    run_case(owner, cause, prepare);
+                    run_gtk(owner, |local| start(local, variant));
                 }
                 continue;
             }
@@ -108,7 +122,7 @@ fn assert_no_case_hangs(prepare: fn() -> Task) {
 
 #[test]
 #[ignore = "needs a Wayland display"]
-fn a_task_presents_the_first_window() {
+fn on_wayland_a_task_presents_the_first_window() {
     assert_no_case_hangs(|| {
         Box::new(|| {
             let window = Window::new();
@@ -120,7 +134,7 @@ fn a_task_presents_the_first_window() {
 
 #[test]
 #[ignore = "needs a Wayland display"]
-fn a_task_opens_a_popover() {
+fn on_wayland_a_task_opens_a_popover() {
     assert_no_case_hangs(|| {
         let label = Label::new(Some("Parent"));
         let window = Window::builder().child(&label).build();
@@ -140,6 +154,19 @@ fn a_task_opens_a_popover() {
 
 #[test]
 #[ignore = "needs a Wayland display"]
-fn a_task_syncs_the_display() {
+fn on_wayland_a_task_syncs_the_display() {
     assert_no_case_hangs(|| Box::new(|| gdk::Display::default().unwrap().sync()));
+}
+
+#[test]
+#[ignore = "needs a Wayland display"]
+fn on_wayland_the_pump_keeps_the_contract_beside_a_window() {
+    assert_each_case_passes(&[()], |local, ()| {
+        Window::new().present();
+        let runner = local.task_runner();
+        thread::spawn(move || {
+            check_hosted_loop(&runner);
+            process::exit(PASSED)
+        });
+    });
 }

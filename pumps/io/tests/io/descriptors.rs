@@ -88,7 +88,7 @@ fn nothing_blocks_when_the_other_end_stalls_and_nothing_is_lost() {
         let would_block = |error: io::Error| assert_eq!(error.kind(), ErrorKind::WouldBlock);
         would_block(reader.get_ref().read(&mut [0]).unwrap_err());
         // A terminal runs out of room in the middle of a write only if that has several lines.
-        let (lines, mut sent) = (b"ab\n".repeat(1_000), Vec::new());
+        let (lines, mut sent) = (b"ab\n".repeat(1_000), Vec::<u8>::new());
         would_block(loop {
             match writer.get_ref().write(&lines) {
                 Ok(len) => sent.extend(&lines[..len]),

@@ -1,4 +1,4 @@
-//! The pump on a real display. `scripts/test` runs these under Xvfb and under Wine.
+//! The pump on a real display. `scripts/test` runs these under Xvfb, weston and Wine.
 
 #![cfg(any(target_os = "linux", windows))]
 

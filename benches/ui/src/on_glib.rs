@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use glib::{ControlFlow, IOCondition, MainContext, MainLoop, Priority};
 use message_loop::{MessageLoop, TaskRunner, Thread};
@@ -86,7 +86,8 @@ fn input(flooded: Option<&TaskRunner>, context: &MainContext) -> Sample {
     let watch =
         glib_unix::fd_source_new(descriptor, IOCondition::IN, None, Priority::DEFAULT, on_input);
     watch.attach(Some(context));
-    let sample = input_latency(flooded, || display.write_all(&[0]).unwrap(), &handled);
+    let sample =
+        input_latency(flooded, Duration::ZERO, || display.write_all(&[0]).unwrap(), &handled);
     watch.destroy();
     sample
 }

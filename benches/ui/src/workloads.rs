@@ -36,6 +36,7 @@ pub fn flood(ui: &impl Post) -> Sample {
 /// From `send_input` until its handler starts, while 1,000 tasks of 10 µs repost themselves.
 pub fn input_latency(
     flooded: Option<&TaskRunner>,
+    gap: Duration,
     mut send_input: impl FnMut(),
     handled: &Receiver<Instant>,
 ) -> Sample {
@@ -50,7 +51,7 @@ pub fn input_latency(
     flooded.iter().cycle().take(1_000).for_each(|&ui| work(ui.clone(), Arc::clone(&stop)));
     let latencies = (0..INPUTS).map(|_| {
         // At no fixed phase of a slice.
-        thread::sleep(Duration::from_micros(fastrand::u64(500..1_500)));
+        thread::sleep(gap + Duration::from_micros(fastrand::u64(500..3_000)));
         let sent = Instant::now();
         send_input();
         handled.recv().unwrap() - sent
