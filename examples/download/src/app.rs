@@ -7,14 +7,16 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use message_loop::{ChannelSender, LocalRunner, TaskRunner, Thread, ThreadBound, TypedLocalRunner};
+use message_loop::{
+    ChannelSender, LocalRunner, PoolRunner, SequenceBound, Thread, ThreadPool, TypedLocalRunner,
+};
 use message_loop_io::IoPump;
 use sha2::{Digest, Sha256};
 
 use crate::wire::{self, Client, Part, Secret};
 use crate::{Result, files};
 
-/// How many files are under way at once. Each has a connection and a thread that hashes.
+/// How many files are under way at once. Each has a connection.
 pub const LANES: usize = 4;
 const REFRESH: Duration = Duration::from_millis(33);
 
@@ -33,16 +35,15 @@ pub struct Progress {
 /// Runs on the UI thread, and calls `show` there.
 pub async fn download(dir: PathBuf, show: impl Fn(Progress) + Clone + 'static) -> Result<Outcomes> {
     let io = Thread::spawn_with_pump("io", IoPump::new)?;
-    let workers = (0..LANES).map(|lane| Thread::spawn(format!("worker {lane}")));
-    let workers = workers.collect::<std::io::Result<Vec<_>>>()?;
-    let hashers: Vec<_> = workers.iter().map(Thread::task_runner).collect();
+    let pool = ThreadPool::builder("hash").workers(LANES).spawn()?;
+    let workers = pool.runner();
 
     let root = dir.clone();
-    let listing = hashers[0].task(move || files::list(&root)).call()?.await?;
+    let listing = workers.task(move || files::list(&root)).may_block().call()?.await?;
 
     let updates = LocalRunner::current().expect("this is the UI thread").channel(2, show.clone());
     let start = move |io: &TypedLocalRunner<IoPump>| {
-        io.spawn_local(transfer(io.clone(), dir, listing, hashers, updates))
+        io.spawn_local(transfer(io.clone(), dir, listing, workers, updates))
     };
     let transfer = io.typed_runner().task(start).call()?.await??;
     let (progress, mut outcomes) = transfer.await??;
@@ -64,7 +65,7 @@ async fn transfer(
     io: TypedLocalRunner<IoPump>,
     dir: PathBuf,
     listing: files::Listing,
-    hashers: Vec<TaskRunner>,
+    workers: PoolRunner,
     updates: ChannelSender<Progress>,
 ) -> Result<(Progress, Outcomes)> {
     let files::Listing { paths, total_bytes, unreadable } = listing;
@@ -79,8 +80,14 @@ async fn transfer(
     refresh.start_repeating(REFRESH);
 
     let mut lanes = Vec::new();
-    for (lane, hasher) in hashers.into_iter().enumerate() {
-        lanes.push(io.spawn_local(fetch(io.clone(), server, hasher, Rc::clone(&job), lane))?);
+    for lane in 0..LANES {
+        lanes.push(io.spawn_local(fetch(
+            io.clone(),
+            server,
+            workers.clone(),
+            Rc::clone(&job),
+            lane,
+        ))?);
     }
     for lane in lanes {
         lane.await??;
@@ -89,18 +96,19 @@ async fn transfer(
     Ok((job.progress.clone(), std::mem::take(&mut job.outcomes)))
 }
 
-/// One lane. It reads a chunk while its worker hashes the one before, so it holds two at most.
+/// One lane. It reads a chunk while the pool hashes the one before, so it holds two at most.
 async fn fetch(
     io: TypedLocalRunner<IoPump>,
     server: (SocketAddr, Secret),
-    hasher: TaskRunner,
+    workers: PoolRunner,
     job: Rc<RefCell<Job>>,
     lane: usize,
 ) -> Result<()> {
     let mut client = Client::connect(io.pump(), server).await?;
-    let hash = ThreadBound::new(&hasher, Sha256::new)?;
     while let Some(file) = Job::start_next(&job, lane) {
         client.request(file).await?;
+        // The file's own sequence keeps its chunks in order, on whichever worker is free.
+        let hash = SequenceBound::new(&workers.sequence().task_runner(), Sha256::new)?;
         let mut hashing = None;
         let ending = loop {
             let chunk = match client.receive().await? {

@@ -1,5 +1,5 @@
 //! Serves the files under a folder on 127.0.0.1, fetches them on an IO thread, hashes them on
-//! worker threads, and shows progress on the UI thread. It prints what `sha256sum` would.
+//! a thread pool, and shows progress on the UI thread. It prints what `sha256sum` would.
 //!
 //! `cargo run --release --example download -- DIR`
 //!

@@ -3,7 +3,6 @@
 mod alarm;
 mod blocking;
 mod budget;
-#[cfg(feature = "hyper-client")]
 mod cancel_on_drop;
 mod error;
 pub mod fs;

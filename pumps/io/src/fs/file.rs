@@ -13,6 +13,7 @@ use futures_io::AsyncRead;
 
 use super::reader::{READ_AHEAD, Reader};
 use super::with_path;
+use crate::blocking::run_to_end;
 use crate::run_blocking;
 
 /// An open file. It has no position, so clones and operations in flight do not disturb each other.
@@ -64,19 +65,31 @@ impl File {
     /// # Errors
     /// If the system fails to read.
     pub async fn read_at(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        run_blocking(self.reading(offset, len)).await?
-    }
-
-    pub(super) fn reading(
-        &self,
-        offset: u64,
-        len: usize,
-    ) -> impl FnOnce() -> io::Result<Vec<u8>> + use<> {
-        self.job(move |opened| {
+        run_blocking(self.job(move |opened| {
             // `len` may be far more than the file has.
             let mut data = Vec::with_capacity(len.min(READ_AHEAD));
             Cursor::new(&opened.file, offset)?.take(len as u64).read_to_end(&mut data)?;
             Ok(data)
+        }))
+        .await?
+    }
+
+    /// A job that reads once from `offset` into `buffer`, and cuts that to what was read.
+    pub(super) fn refill(
+        &self,
+        offset: u64,
+        mut buffer: Vec<u8>,
+    ) -> impl FnOnce() -> io::Result<Vec<u8>> + use<> {
+        self.job(move |opened| {
+            loop {
+                match Cursor::new(&opened.file, offset)?.read(&mut buffer) {
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    result => {
+                        buffer.truncate(result?);
+                        return Ok(buffer);
+                    }
+                }
+            }
         })
     }
 
@@ -90,7 +103,7 @@ impl File {
         offset: u64,
         data: impl AsRef<[u8]> + Send + 'static,
     ) -> io::Result<()> {
-        run_blocking(self.job(move |opened| {
+        run_to_end(self.job(move |opened| {
             if opened.appends {
                 return Err(invalid("it was opened to append, so use `append`, not `write_at`"));
             }
@@ -117,7 +130,7 @@ impl File {
     /// `InvalidInput` if the file was not opened with [`OpenOptions::append`]. Otherwise as for
     /// [`write_at`](Self::write_at).
     pub async fn append(&self, data: impl AsRef<[u8]> + Send + 'static) -> io::Result<()> {
-        run_blocking(self.job(move |opened| {
+        run_to_end(self.job(move |opened| {
             if !opened.appends {
                 return Err(invalid("it was not opened to append, so use `write_at`"));
             }
@@ -144,7 +157,7 @@ impl File {
     /// # Errors
     /// As for [`std::fs::File::sync_all`].
     pub async fn sync_all(&self) -> io::Result<()> {
-        run_blocking(self.job(|opened| opened.file.sync_all())).await?
+        run_to_end(self.job(|opened| opened.file.sync_all())).await?
     }
 
     /// `operation` in a form for another thread, with the file's name in its error.

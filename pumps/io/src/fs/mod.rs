@@ -1,8 +1,11 @@
 //! Files, read and written without blocking the loop.
 //!
 //! A poll cannot wait for a disk, so each operation runs on [another thread](crate::run_blocking),
-//! and its future completes on the loop that awaits it. An operation whose future is dropped may or
-//! may not happen. An error names the file, and its `source` is the system's error, with the code.
+//! and its future completes on the loop that awaits it. An error names the file, and its `source` is
+//! the system's error, with the code.
+//!
+//! A write, a rename or a sync starts when its future is first polled. It is then finished even if
+//! the future is dropped, and a `stop` of the thread or pool that polled it waits for that.
 //!
 //! ```
 //! use message_loop::MessageLoop;
@@ -28,6 +31,7 @@ use std::path::{Path, PathBuf};
 use atomic_write_file::AtomicWriteFile;
 
 pub use self::file::File;
+use crate::blocking::run_to_end;
 use crate::error::about;
 use crate::run_blocking;
 
@@ -50,7 +54,7 @@ pub async fn write(
     data: impl AsRef<[u8]> + Send + 'static,
 ) -> io::Result<()> {
     let path = path.into();
-    run_blocking(move || std::fs::write(&path, data).map_err(with_path(&path))).await?
+    run_to_end(move || std::fs::write(&path, data).map_err(with_path(&path))).await?
 }
 
 /// Makes `data` the whole content of a file, atomically and durably.
@@ -75,7 +79,7 @@ pub async fn replace(
     data: impl AsRef<[u8]> + Send + 'static,
 ) -> io::Result<()> {
     let path = path.into();
-    run_blocking(move || replace_now(&path, data.as_ref()).map_err(with_path(&path))).await?
+    run_to_end(move || replace_now(&path, data.as_ref()).map_err(with_path(&path))).await?
 }
 
 fn replace_now(path: &Path, data: &[u8]) -> io::Result<()> {
@@ -121,7 +125,7 @@ pub async fn rename(from: impl Into<PathBuf>, to: impl Into<PathBuf>) -> io::Res
         std::fs::rename(&from, &to)
             .map_err(|error| about(format_args!("{} to {}", from.display(), to.display()), error))
     };
-    run_blocking(rename).await?
+    run_to_end(rename).await?
 }
 
 fn with_path(path: &Path) -> impl FnOnce(io::Error) -> io::Error {

@@ -29,20 +29,25 @@ impl Reader {
         Self { file, chunk: Cursor::default(), offset, next: None, budget: Budget::default() }
     }
 
-    fn start_next(&mut self) -> &mut Job<io::Result<Vec<u8>>> {
-        self.next.get_or_insert_with(|| Job::start(self.file.reading(self.offset, CHUNK)))
+    /// Reuses the buffer of the chunk that has been taken.
+    fn start_next(&mut self) -> io::Result<Job<io::Result<Vec<u8>>>> {
+        let mut buffer = std::mem::take(&mut self.chunk).into_inner();
+        buffer.resize(CHUNK, 0);
+        Job::start(self.file.refill(self.offset, buffer))
     }
 
     fn poll_chunk(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         if self.chunk.position() < self.chunk.get_ref().len() as u64 {
             return Poll::Ready(Ok(()));
         }
-        let result = ready!(Pin::new(self.start_next()).poll(context));
+        let next = self.next.take().map_or_else(|| self.start_next(), Ok)?;
+        let result = ready!(Pin::new(self.next.insert(next)).poll(context));
         self.next = None;
         let chunk = result??;
         self.offset += chunk.len() as u64;
         if chunk.len() == CHUNK {
-            self.start_next();
+            // If this fails, the next poll tries again, and reports it.
+            self.next = self.start_next().ok();
         }
         self.chunk = Cursor::new(chunk);
         Poll::Ready(Ok(()))

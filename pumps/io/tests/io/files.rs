@@ -18,7 +18,7 @@ fn a_file_is_read_back_whole_in_parts_and_as_a_stream() {
         let file = File::open(&path).await.unwrap();
         assert_eq!(file.read_at(252, 3).await.unwrap(), [1, 2, 3]);
         assert!(file.read_at(5, usize::MAX).await.unwrap() == data[5..]);
-        assert_eq!(file.read_at(1 << 40, 10).await.unwrap(), []);
+        assert_eq!(file.read_at(1 << 40, 10).await.unwrap(), b"");
         let mut streamed = Vec::new();
         file.reader(7).read_to_end(&mut streamed).await.unwrap();
         assert!(streamed == data[7..]);
@@ -30,7 +30,7 @@ fn writes_in_flight_do_not_disturb_each_other() {
     let (_main, folder) = (io_loop(), tempfile::tempdir().unwrap());
     block_on(async {
         let file = File::create(folder.path().join("file")).await.unwrap();
-        assert_eq!(file.read_at(0, 10).await.unwrap(), []);
+        assert_eq!(file.read_at(0, 10).await.unwrap(), b"");
         let (second, first) = zip(file.write_at(3, "def"), file.write_at(0, "abc")).await;
         first.and(second).and(file.sync_all().await).unwrap();
         assert_eq!(file.metadata().await.unwrap().len(), 6);
@@ -161,16 +161,17 @@ fn a_read_that_blocks_does_not_block_the_loop() {
 
 #[test]
 #[cfg(target_os = "linux")]
-fn the_pools_threads_exit_once_they_are_idle() {
-    let pool_threads = || {
-        let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
-        let names = threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("comm")));
-        names.filter(|name| name.starts_with("blocking-")).count()
-    };
-    let (_main, start) = (io_loop(), std::time::Instant::now());
-    // A thread's own status names it, which shows that the pool's threads are being counted.
-    assert!(block_on(fs::read("/proc/thread-self/comm")).unwrap().starts_with(b"blocking-"));
-    while pool_threads() > 0 {
+fn the_pools_extra_threads_exit_once_they_are_idle() {
+    const BURST: usize = 20;
+    let (main, start) = (io_loop(), std::time::Instant::now());
+    let all_at_once = std::sync::Arc::new(std::sync::Barrier::new(BURST));
+    let jobs = [(); BURST].map(|()| {
+        let all_at_once = all_at_once.clone();
+        let own_thread = move || (all_at_once.wait(), std::fs::canonicalize("/proc/thread-self")).1;
+        main.local_runner().spawn_local(run_blocking(own_thread)).unwrap()
+    });
+    let threads = jobs.map(|job| block_on(job).unwrap().unwrap().unwrap());
+    while threads.iter().filter(|thread| thread.exists()).count() > 1 {
         assert!(start.elapsed() < TIMEOUT, "they are still there");
         std::thread::sleep(50 * MS);
     }

@@ -17,6 +17,7 @@ mod pumps;
 mod scale;
 #[cfg(unix)]
 mod signal_actions;
+mod stopping;
 mod streams;
 mod support;
 mod timers;
