@@ -202,6 +202,15 @@ pub fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().expect("CPU time is not negative")
 }
 
+/// The bytes that are allocated. It asks glibc, because a counting allocator would slow the other rows.
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+pub fn heap_bytes() -> f64 {
+    // SAFETY: it has no arguments and no preconditions.
+    let heap = unsafe { libc::mallinfo2() };
+    (heap.uordblks + heap.hblkhd) as f64
+}
+
 /// On Linux, keeps this thread on the `nth` of the process's cores, counting round.
 ///
 /// Left alone, the scheduler sometimes puts two threads that talk on one core and sometimes not,

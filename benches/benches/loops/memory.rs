@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use message_loop::MessageLoop;
-use message_loop_benches::{Row, Sample};
+use message_loop_benches::{Row, Sample, heap_bytes};
 
 use crate::loops::{OurPump, consume, on_our_pumps};
 use crate::timers::tokio_with_time;
@@ -19,14 +19,6 @@ pub fn rows() -> Vec<Row> {
         row("memory per waiting task", Duration::ZERO),
         row("memory per timer", Duration::from_secs(60)),
     ]
-}
-
-/// Asks glibc, because a counting allocator would slow the other rows.
-#[allow(unsafe_code)]
-fn heap_bytes() -> f64 {
-    // SAFETY: it has no arguments and no preconditions.
-    let heap = unsafe { libc::mallinfo2() };
-    (heap.uordblks + heap.hblkhd) as f64
 }
 
 fn growth_per_item(fill: impl FnOnce()) -> Sample {
