@@ -1,7 +1,7 @@
 //! A loop's clock, its instants packed into one word, and a cheap way to follow real time.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use crate::sync::real_now;
@@ -136,26 +136,21 @@ impl RecentTime {
 
 /// Measures tens of microseconds roughly, and as cheaply as the processor allows.
 #[derive(Clone, Copy)]
-pub(crate) enum Stopwatch {
-    Cycles(u64),
-    Clock(Instant),
-}
+pub(crate) struct Stopwatch(u64);
 
 impl Stopwatch {
+    /// 3 GHz is right to within a factor of two.
+    const CYCLES_PER_NANOSECOND: u64 = 3;
+
     #[inline]
     pub(crate) fn start() -> Self {
-        cycles().map_or_else(|| Self::Clock(real_now()), Self::Cycles)
+        static EPOCH: LazyLock<Instant> = LazyLock::new(real_now);
+        Self(cycles().unwrap_or_else(|| Self::CYCLES_PER_NANOSECOND * nanos(real_now() - *EPOCH)))
     }
 
-    /// It assumes 3 GHz, which is right to within a factor of two.
     #[inline]
     pub(crate) fn has_passed(self, time: Duration) -> bool {
-        match self {
-            Self::Cycles(start) => {
-                cycles().is_none_or(|now| now.wrapping_sub(start) >= 3 * nanos(time))
-            }
-            Self::Clock(start) => real_now() - start >= time,
-        }
+        Self::start().0.wrapping_sub(self.0) >= Self::CYCLES_PER_NANOSECOND * nanos(time)
     }
 }
 

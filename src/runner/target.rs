@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{TaskHandle, TaskRunner};
 use crate::PostError;
-use crate::backlog::charged;
 use crate::queue::{IncomingQueue, Item, ItemId, Owned, Tag};
 use crate::sequence::SequenceState;
 use crate::task::{Closure, Flag, Header, Sendable};
@@ -87,12 +86,8 @@ impl TaskRunner {
             }),
             (Target::Sequence(sequence), Some(pool)) => {
                 // A sequence may wait long, so its tasks must not keep chunks of the pool's arena.
-                let backlog = &pool.service.backlog;
-                let closure = match backlog.sample(size_of::<PoolTask>() * 3 / 2) {
-                    None => Closure::new(task, backlog),
-                    charge => Closure::new(charged(charge, task), backlog),
-                };
-                sequence.post(pool, PoolTask { header, body: Body::Closure(closure) })
+                sequence
+                    .post(pool, header, || Body::Closure(Closure::new(task, &pool.service.backlog)))
             }
             _ => self.store_off_loop(header, None, Closure::new(task, self.backlog())).map(drop),
         }
@@ -123,7 +118,7 @@ impl TaskRunner {
         // The backlog has already admitted the task.
         let (header, body) = (header.with(Flag::Essential), Body::Ticket(id));
         let posted = match self.as_sequence() {
-            Some(sequence) => sequence.post(pool, PoolTask { header, body }),
+            Some(sequence) => sequence.post(pool, header, || body),
             None => pool.post(header, || body),
         };
         posted.map(|()| id).inspect_err(|_| drop(incoming.cancelable.cancel(incoming, id)))

@@ -19,8 +19,7 @@ mod state;
 
 pub(crate) use locals::LoopLocals;
 #[cfg(feature = "testing")]
-pub(crate) use mock::MockLoop;
-pub(crate) use mock::MockTime;
+pub(crate) use mock::{MockLoop, MockTime};
 pub(crate) use non_reentrant::NonReentrant;
 pub use observers::{Observer, Subscription};
 pub use options::LoopOptions;

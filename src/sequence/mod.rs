@@ -3,6 +3,7 @@
 //! `state.rs` has what every sequence has. On a pool it keeps its own tasks (`pool_queue.rs`,
 //! `on_pool.rs`). On a loop they wait among the loop's (`queue/work/sequences.rs`).
 
+mod buffers;
 mod on_pool;
 mod pool_queue;
 mod state;
@@ -11,6 +12,7 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
+pub(crate) use self::buffers::SpareBuffers;
 pub(crate) use self::state::{Parent, SequenceState};
 use crate::{LocalRunner, Priority, TaskRunner};
 

@@ -1,6 +1,7 @@
 //! How a sequence runs on a pool. It gives the pool a job, and the worker that takes that has the
 //! sequence's **turn**: it runs tasks until none may run, or others deserve the worker more.
 
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use super::pool_queue::{Inbox, Lines, is_plain};
 use crate::runtime::catch;
 use crate::sync::{Locked, spin_loop};
 use crate::task::{Header, Place};
-use crate::thread_pool::{Body, Job, Pool, PoolTask, Stored, Worker};
+use crate::thread_pool::{Body, Job, Pool, PoolTask, Stored, Worker, run_task};
 use crate::time::Stopwatch;
 use crate::{PendingReason, PendingTask, PostError, Priority};
 
@@ -23,27 +24,34 @@ impl SequenceState {
         self.pool().expect("only a pool's sequence has a queue")
     }
 
-    /// Posts an immediate task.
+    fn collect(&self, lines: &mut Lines) -> Locked<'_, Inbox> {
+        self.queue.collect(lines, self.expect_pool())
+    }
+
+    /// Posts the immediate task that `make` gives. It runs no user code.
     #[inline(always)]
-    pub(crate) fn post(self: &Arc<Self>, pool: &Pool, task: PoolTask) -> Result<(), PostError> {
-        pool.service.admit(task.header)?;
+    pub(crate) fn post(
+        self: &Arc<Self>,
+        pool: &Pool,
+        header: Header,
+        make: impl FnOnce() -> Body,
+    ) -> Result<(), PostError> {
+        pool.service.admit(header)?;
         let Some(mut inbox) = self.queue.inbox.try_lock().or_else(|| self.retry_inbox()) else {
-            return self.post_to_overflow(pool, task);
+            return self.post_to_overflow(pool, PoolTask { header, body: make() });
         };
         if self.is_closed() {
             return Err(PostError::Closed);
         }
-        let priority = self.prioritize(task.header).priority();
-        if !inbox.needs_job(priority) {
-            self.queue.push(&mut inbox, task);
-            return Ok(());
+        let priority = self.prioritize(header).priority();
+        let slot = if inbox.needs_job(priority) { Some(pool.reserve(priority)?) } else { None };
+        self.queue.push(&mut inbox, pool, header, make);
+        if let Some(slot) = slot {
+            inbox.is_queued[priority as usize] = true;
+            drop(inbox);
+            slot.publish(Job::turn(self));
+            pool.notify();
         }
-        let slot = pool.reserve(priority)?;
-        inbox.is_queued[priority as usize] = true;
-        self.queue.push(&mut inbox, task);
-        drop(inbox);
-        slot.publish(Job::Turn(Arc::clone(self)));
-        pool.notify();
         Ok(())
     }
 
@@ -68,7 +76,7 @@ impl SequenceState {
         if !is_plain(header) {
             queue.has_news.store(true, Release);
         }
-        slot.publish(Job::Turn(Arc::clone(self)));
+        slot.publish(Job::turn(self));
         pool.notify();
         Ok(())
     }
@@ -89,8 +97,7 @@ impl SequenceState {
             let due: Vec<_> = self.items.lock().range(..=(now, u64::MAX)).map(|it| it.1).collect();
             for &id in &due {
                 let header = stored.release(id).expect("it has a deadline");
-                let task = PoolTask { header, body: Body::Ticket(id) };
-                self.queue.push(&mut self.queue.inbox.lock(), task);
+                self.queue.push(&mut self.queue.inbox.lock(), pool, header, || Body::Ticket(id));
             }
             !due.is_empty()
         });
@@ -102,7 +109,7 @@ impl SequenceState {
     pub(super) fn change_on_pool<R>(self: &Arc<Self>, change: impl FnOnce(Place) -> R) -> R {
         self.release_due();
         let mut lines = self.queue.lines.lock();
-        let mut inbox = self.queue.collect(&mut lines);
+        let mut inbox = self.collect(&mut lines);
         let result = change(inbox.next_place());
         self.apply_settings();
         self.plan_turn(lines, inbox);
@@ -112,7 +119,7 @@ impl SequenceState {
     /// Gives the pool a job, if the sequence needs one.
     pub(crate) fn ask_for_turn(self: &Arc<Self>) {
         let mut lines = self.queue.lines.lock();
-        let mut inbox = self.queue.collect(&mut lines);
+        let mut inbox = self.collect(&mut lines);
         if self.is_closed() && inbox.needs_job(Priority::High) {
             // A turn is what ends the values that it owns.
             return self.queue_job(Priority::High, lines, &mut Some(inbox));
@@ -130,7 +137,7 @@ impl SequenceState {
     ) {
         inbox.iter_mut().for_each(|inbox| inbox.is_queued[priority as usize] = true);
         drop((inbox.take(), lines));
-        self.expect_pool().push(priority, Job::Turn(Arc::clone(self)));
+        self.expect_pool().push(priority, Job::turn(self));
     }
 
     /// Unless a worker has the turn, sees to it that the tasks in `lines` get one when they may run.
@@ -141,7 +148,7 @@ impl SequenceState {
         }
         let next = self.first(&lines).map(|header| self.prioritize(header).priority());
         let is_held = next.is_none() && lines.len() > 0;
-        if std::mem::replace(&mut inbox.is_held, is_held) != is_held {
+        if mem::replace(&mut inbox.is_held, is_held) != is_held {
             let mut held = self.expect_pool().held.lock();
             if is_held {
                 held.insert(self.id(), Arc::clone(self))
@@ -153,8 +160,8 @@ impl SequenceState {
             Some(priority) if inbox.needs_job(priority) => {
                 self.queue_job(priority, lines, &mut Some(inbox));
             }
-            None if !is_held => lines.trim(&mut inbox),
-            _ => {}
+            Some(_) => {}
+            None => lines.trim(&mut inbox, self.expect_pool()),
         }
     }
 
@@ -171,60 +178,95 @@ impl SequenceState {
         heads.filter(|&header| self.lets_through(header)).min_by_key(order)
     }
 
+    /// Whether a plain task at the front is the next to run.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        !self.queue.has_news.load(Acquire) && self.has_default_settings()
+    }
+
     /// Runs tasks for a job that `worker` has taken from a queue of `priority`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take_turn(self: &Arc<Self>, worker: &Worker, priority: Priority) {
-        let (pool, queue) = (&*worker.pool, &self.queue);
-        let mut lines = queue.lines.lock();
-        let mut inbox = queue.collect(&mut lines);
+        let mut inbox = self.queue.inbox.lock();
         inbox.is_queued[priority as usize] = false;
-        if std::mem::replace(&mut inbox.is_running, true) {
+        if mem::replace(&mut inbox.is_running, true) {
             return;
         }
-        let (mut inbox, mut started, mut count) = (Some(inbox), None, 0_u32);
-        let mut has_checked_deadlines = false;
+        let only = inbox.only.as_mut().filter(|_| priority == Priority::Normal && self.is_plain());
+        let Some(task) = only else {
+            drop(inbox);
+            return self.run_lines(worker, priority, 0);
+        };
+        self.queue.refund(&worker.pool.service.backlog, task.header);
+        run_task!(worker, task, (mem::forget(inbox.only.take()), drop(inbox)));
+
+        let mut inbox = self.queue.inbox.lock();
+        if inbox.is_idle() && self.queue.overflow.is_empty() && !self.is_closed() {
+            inbox.is_running = false;
+        } else {
+            drop(inbox);
+            self.run_lines(worker, priority, 1);
+        }
+    }
+
+    /// Goes on with a turn in which `count` tasks have run.
+    #[inline(never)]
+    fn run_lines(self: &Arc<Self>, worker: &Worker, priority: Priority, mut count: u32) {
+        let (pool, queue, start) = (&*worker.pool, &self.queue, Stopwatch::start());
         loop {
-            let plain = lines.first_if_plain().filter(|_| !queue.has_news.load(Acquire));
-            let next = plain.filter(|&header| self.lets_through(header)).or_else(|| {
-                inbox.get_or_insert_with(|| queue.collect(&mut lines));
-                self.first(&lines)
-            });
-            // The clock is started only if there is a second task, and read for every other one.
-            let next = next.filter(|&header| {
-                let own = self.prioritize(header).priority();
-                let is_over = || match started {
-                    None => false,
-                    Some(start) => count.is_multiple_of(2) && Stopwatch::has_passed(start, TURN),
-                };
-                let must_yield = || pool.has_job_above(own) || worker.was_replaced() || is_over();
-                !self.is_closed() && !priority.outranks(own) && (count == 0 || !must_yield())
-            });
-            let Some(header) = next else { break };
-            if header.priority() == Priority::Idle
-                && !std::mem::replace(&mut has_checked_deadlines, true)
-            {
-                // An idle task must not get ahead of a timer that the service thread has yet to notice.
-                drop((inbox.take(), lines));
-                self.release_due();
+            let mut lines = queue.lines.lock();
+            let (line, own) = if lines.is_plain() && self.is_plain() {
+                (&mut lines.plain, Priority::Normal)
             } else {
-                let task = lines.pop(header).expect("it was just found");
-                drop((inbox.take(), lines));
-                if count == 1 {
-                    started = Some(Stopwatch::start());
-                }
-                worker.run_task(task);
-                (count, has_checked_deadlines) = (count + 1, false);
+                let next;
+                (lines, next) = self.choose(lines);
+                let Some(header) = next else { return self.end_turn(lines) };
+                (lines.line_for(header), self.prioritize(header).priority())
+            };
+            let is_over = || count.is_multiple_of(2) && start.has_passed(TURN);
+            let must_yield = || pool.has_job_above(own) || worker.was_replaced() || is_over();
+            if priority.outranks(own) || count > 0 && must_yield() {
+                return self.end_turn(lines);
             }
-            lines = queue.lines.lock();
+            let task = line.front_mut().expect("it was just found");
+            queue.refund(&pool.service.backlog, task.header);
+            run_task!(worker, task, (mem::forget(line.pop_front()), drop(lines)));
+            count += 1;
         }
-        let mut inbox = inbox.unwrap_or_else(|| queue.collect(&mut lines));
+    }
+
+    /// Collects, and finds the task that runs next.
+    #[inline(never)]
+    fn choose<'a>(
+        self: &'a Arc<Self>,
+        mut lines: Locked<'a, Lines>,
+    ) -> (Locked<'a, Lines>, Option<Header>) {
+        let look = |lines: &mut Lines| {
+            drop(self.collect(lines));
+            lines.drop_empty_lines();
+            self.first(lines).filter(|_| !self.is_closed())
+        };
+        let mut next = look(&mut lines);
+        if next.is_some_and(|header| header.priority() == Priority::Idle) {
+            // An idle task must not get ahead of a timer that the service thread has yet to notice.
+            drop(lines);
+            self.release_due();
+            lines = self.queue.lines.lock();
+            next = look(&mut lines);
+        }
+        (lines, next)
+    }
+
+    #[inline(never)]
+    fn end_turn(self: &Arc<Self>, mut lines: Locked<'_, Lines>) {
+        let mut inbox = self.collect(&mut lines);
         inbox.is_running = false;
-        if self.is_closed() {
-            drop((inbox, lines));
-            self.drop_pool_tasks();
-            return self.end_owned();
+        if !self.is_closed() {
+            return self.plan_turn(lines, inbox);
         }
-        self.plan_turn(lines, inbox);
+        drop((inbox, lines));
+        self.drop_pool_tasks();
+        self.end_owned();
     }
 
     /// Removes the tasks that `is_unwanted` picks, and returns how many others are left.
@@ -232,15 +274,19 @@ impl SequenceState {
         let pool = self.expect_pool();
         let (unwanted, left) = pool.with_stored(|stored| {
             let mut lines = self.queue.lines.lock();
-            drop(self.queue.collect(&mut lines));
+            drop(self.collect(&mut lines));
             lines.stale_tickets = 0;
             (lines.extract(|task| !task.is_live(stored) || is_unwanted(task.header)), lines.len())
         });
         for PoolTask { header, body } in unwanted {
-            catch(header.origin, || drop(pool.redeem(body)));
+            self.queue.refund(&pool.service.backlog, header);
+            catch(header.origin, || match body {
+                Body::Closure(closure) => drop(closure),
+                Body::Ticket(ticket) => drop(pool.redeem(ticket)),
+            });
         }
         let mut lines = self.queue.lines.lock();
-        let inbox = self.queue.collect(&mut lines);
+        let inbox = self.collect(&mut lines);
         self.plan_turn(lines, inbox);
         left
     }
@@ -270,7 +316,7 @@ impl SequenceState {
 
     pub(crate) fn list(&self, stored: &mut Stored, tasks: &mut Vec<PendingTask>) {
         let mut lines = self.queue.lines.lock();
-        drop(self.queue.collect(&mut lines));
+        drop(self.collect(&mut lines));
         for PoolTask { header, .. } in lines.all().flatten().filter(|task| task.is_live(stored)) {
             let reason = self.holds(*header).unwrap_or(PendingReason::Ready);
             tasks.push(PendingTask::new(self.prioritize(*header), reason));

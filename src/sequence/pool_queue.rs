@@ -10,16 +10,22 @@
 //! empties into the inbox before anything else. Whoever needs both locks takes `lines` first.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::{mem, ptr};
 
 use crate::Priority;
+use crate::backlog::Backlog;
 use crate::collections::Stack;
 use crate::sync::{AtomicBool, Locked, SpinLock};
 use crate::task::{Flag, Header, Place};
-use crate::thread_pool::PoolTask;
+use crate::thread_pool::{Body, Pool, PoolTask};
 
 type Line = VecDeque<PoolTask>;
+
+/// One task in this many counts toward the backlog, for all of them.
+const SAMPLE: Place = 64;
+/// Half as much again allows for spare capacity.
+const SAMPLE_BYTES: usize = SAMPLE as usize * size_of::<PoolTask>() * 3 / 2;
 
 pub(super) struct PoolQueue {
     pub(super) inbox: SpinLock<Inbox>,
@@ -33,7 +39,12 @@ pub(super) struct PoolQueue {
 
 #[derive(Default)]
 pub(super) struct Inbox {
-    tasks: Line,
+    /// A plain task that has no other before it, which spares most sequences a buffer.
+    pub(super) only: Option<PoolTask>,
+    /// Empty while `only` is in use.
+    tasks: Vec<PoolTask>,
+    /// `lines` may have tasks.
+    is_collected: bool,
     /// Not all of `tasks` are plain.
     is_mixed: bool,
     last_place: Place,
@@ -49,7 +60,7 @@ pub(super) struct Inbox {
 #[derive(Default)]
 pub(super) struct Lines {
     /// Normal priority, and no passing: all that most sequences ever use.
-    plain: Line,
+    pub(super) plain: Line,
     others: Option<Box<[Line; 5]>>,
     /// About how many tickets belong to cancelled tasks.
     pub(super) stale_tickets: usize,
@@ -83,53 +94,109 @@ impl PoolQueue {
         }
     }
 
-    /// Adds a task behind all that were posted before it.
+    /// Adds a task behind all that were posted before it. It is made where it is to lie.
     #[inline(always)]
-    pub(super) fn push(&self, inbox: &mut Inbox, task: PoolTask) {
-        self.empty_overflow(inbox);
-        let is_plain = is_plain(task.header);
-        inbox.push(task);
-        if !is_plain {
+    pub(super) fn push(
+        &self,
+        inbox: &mut Inbox,
+        pool: &Pool,
+        header: Header,
+        make: impl FnOnce() -> Body,
+    ) {
+        self.empty_overflow(inbox, pool);
+        self.push_now(inbox, pool, header, make);
+    }
+
+    #[inline(always)]
+    fn push_now(
+        &self,
+        inbox: &mut Inbox,
+        pool: &Pool,
+        header: Header,
+        make: impl FnOnce() -> Body,
+    ) {
+        let header = header.with_place(inbox.next_place());
+        if self.is_sample(header) {
+            pool.service.backlog.charge(SAMPLE_BYTES);
+        }
+        if !is_plain(header) {
+            inbox.is_mixed = true;
             self.has_news.store(true, Release);
+        }
+        if inbox.tasks.len() == inbox.tasks.capacity() {
+            if inbox.is_idle() && is_plain(header) {
+                return mem::forget(inbox.only.replace(PoolTask { header, body: make() }));
+            }
+            inbox.make_room(pool);
+        }
+        inbox.tasks.push(PoolTask { header, body: make() });
+    }
+
+    /// Each sequence starts at another point, so that many short ones count too.
+    #[inline(always)]
+    fn is_sample(&self, header: Header) -> bool {
+        let start = (ptr::from_ref(self).addr() as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 58;
+        (start + header.place()).is_multiple_of(SAMPLE)
+    }
+
+    /// Call it for each task that leaves.
+    #[inline(always)]
+    pub(super) fn refund(&self, backlog: &Backlog, header: Header) {
+        if self.is_sample(header) {
+            backlog.refund(SAMPLE_BYTES);
         }
     }
 
     #[inline(always)]
-    fn empty_overflow(&self, inbox: &mut Inbox) {
+    fn empty_overflow(&self, inbox: &mut Inbox, pool: &Pool) {
         #[cold]
-        fn empty(overflow: &Stack<PoolTask>, inbox: &mut Inbox) {
-            overflow.take_all().for_each(|task| inbox.push(task));
+        fn empty(this: &PoolQueue, inbox: &mut Inbox, pool: &Pool) {
+            for PoolTask { header, body } in this.overflow.take_all() {
+                this.push_now(inbox, pool, header, || body);
+            }
         }
 
         if !self.overflow.is_empty() {
-            empty(&self.overflow, inbox);
+            empty(self, inbox, pool);
         }
     }
 
     /// Puts all that has been posted in line, and keeps the inbox locked.
-    #[inline(always)]
-    pub(super) fn collect(&self, lines: &mut Lines) -> Locked<'_, Inbox> {
+    pub(super) fn collect(&self, lines: &mut Lines, pool: &Pool) -> Locked<'_, Inbox> {
         let mut inbox = self.inbox.lock();
         if self.has_news.load(Relaxed) {
             self.has_news.swap(false, Acquire);
         }
-        self.empty_overflow(&mut inbox);
+        inbox.is_collected = true;
+        self.empty_overflow(&mut inbox, pool);
+        if inbox.only.is_some() {
+            inbox.make_room(pool);
+        }
         if inbox.tasks.is_empty() {
         } else if !mem::take(&mut inbox.is_mixed) && lines.plain.is_empty() {
-            mem::swap(&mut inbox.tasks, &mut lines.plain);
+            let emptied = Vec::from(mem::take(&mut lines.plain));
+            lines.plain = mem::replace(&mut inbox.tasks, emptied).into();
         } else {
-            lines.sort_in(&mut inbox.tasks);
+            lines.sort_in(inbox.tasks.drain(..));
         }
         inbox
     }
 }
 
 impl Inbox {
+    /// Whether the sequence has no task at all, apart from the overflow.
     #[inline(always)]
-    fn push(&mut self, mut task: PoolTask) {
-        self.is_mixed |= !is_plain(task.header);
-        task.header = task.header.with_place(self.next_place());
-        self.tasks.push_back(task);
+    pub(super) fn is_idle(&self) -> bool {
+        !self.is_collected && self.only.is_none() && self.tasks.is_empty()
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self, pool: &Pool) {
+        if self.tasks.capacity() == 0 {
+            self.tasks = pool.buffers.take();
+        }
+        self.tasks.extend(self.only.take());
+        self.tasks.reserve(1);
     }
 
     #[inline]
@@ -146,9 +213,8 @@ impl Inbox {
 }
 
 impl Lines {
-    #[inline(never)]
-    fn sort_in(&mut self, tasks: &mut Line) {
-        tasks.drain(..).for_each(|task| self.line(line_of(task.header)).push_back(task));
+    fn sort_in(&mut self, tasks: impl Iterator<Item = PoolTask>) {
+        tasks.for_each(|task| self.line(line_of(task.header)).push_back(task));
     }
 
     #[inline]
@@ -159,10 +225,10 @@ impl Lines {
         }
     }
 
-    /// The next task, if there are only plain ones.
+    /// Whether it has tasks, and only plain ones.
     #[inline(always)]
-    pub(super) fn first_if_plain(&self) -> Option<Header> {
-        self.plain.front().filter(|_| self.others.is_none()).map(|task| task.header)
+    pub(super) fn is_plain(&self) -> bool {
+        !self.plain.is_empty() && self.others.is_none()
     }
 
     #[inline]
@@ -174,12 +240,13 @@ impl Lines {
         self.all().map(Line::len).sum()
     }
 
-    /// Removes the first task of the line that `header` belongs in.
-    #[inline(always)]
-    pub(super) fn pop(&mut self, header: Header) -> Option<PoolTask> {
-        let task = self.line(line_of(header)).pop_front();
+    /// The line that a task with `header` belongs in.
+    pub(super) fn line_for(&mut self, header: Header) -> &mut Line {
+        self.line(line_of(header))
+    }
+
+    pub(super) fn drop_empty_lines(&mut self) {
         self.others.take_if(|others| others.iter().all(Line::is_empty));
-        task
     }
 
     /// Removes the tasks that `is_unwanted` picks, and returns them in the order of posting.
@@ -190,20 +257,20 @@ impl Lines {
         let others = self.others.take().into_iter().flat_map(|others| *others).flatten();
         let all = mem::take(&mut self.plain).into_iter().chain(others);
         let (mut unwanted, kept): (Vec<_>, _) = all.partition(|task| is_unwanted(task));
-        self.sort_in(&mut kept.into());
+        self.sort_in(Vec::into_iter(kept));
         unwanted.sort_by_key(|task| task.header.place());
         unwanted
     }
 
-    /// Frees the memory of a sequence that has run out of tasks, but for room for a few.
-    #[inline]
-    pub(super) fn trim(&mut self, inbox: &mut Inbox) {
-        let spare = mem::take(&mut self.plain);
-        if inbox.tasks.capacity() == 0 {
-            inbox.tasks = spare;
-        }
-        if inbox.tasks.capacity() > 4 {
-            inbox.tasks = Line::new();
+    /// Gives up the memory that a sequence does not need while it is idle or held back.
+    pub(super) fn trim(&mut self, inbox: &mut Inbox, pool: &Pool) {
+        pool.buffers.give_back(mem::take(&mut inbox.tasks));
+        self.drop_empty_lines();
+        inbox.is_collected = self.others.is_some() || !self.plain.is_empty();
+        if self.plain.is_empty() {
+            pool.buffers.give_back(mem::take(&mut self.plain).into());
+        } else if self.plain.capacity() > 4 * self.plain.len() {
+            self.plain.shrink_to(2 * self.plain.len());
         }
     }
 }

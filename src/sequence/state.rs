@@ -93,6 +93,15 @@ impl SequenceState {
         self.is_closed.load(SeqCst)
     }
 
+    /// Whether it is open, and no pause, barrier or priority is in force.
+    #[inline(always)]
+    pub(super) fn has_default_settings(&self) -> bool {
+        !self.is_paused.load(Acquire)
+            && self.barrier.load(Acquire) == NO_LIMIT
+            && self.priority.load() == Priority::Normal
+            && !self.is_closed()
+    }
+
     /// The header with the priority at which the task competes.
     #[inline]
     pub(crate) fn prioritize(&self, header: Header) -> Header {

@@ -105,6 +105,14 @@ impl<Kind> Closure<Kind> {
         unsafe { consume(storage, true) }
     }
 
+    /// Runs the closure where it lies, and leaves one that does nothing.
+    #[inline(always)]
+    pub(crate) fn run_and_empty(&mut self) {
+        let consume = std::mem::replace(&mut self.consume, do_nothing);
+        // SAFETY: `consume` was made for what `storage` holds, which nothing will use again.
+        unsafe { consume(&self.storage, true) }
+    }
+
     #[inline]
     pub(crate) fn into_local(self) -> Closure<Local> {
         let this = ManuallyDrop::new(self);

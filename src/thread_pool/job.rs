@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crossbeam_utils::CachePadded;
 
+use super::{Worker, run_task};
+use crate::Priority;
 use crate::backlog::Backlog;
 use crate::collections::mpsc::{self, Receiver, Sender, Sizing};
 use crate::queue::ItemId;
@@ -15,7 +17,8 @@ use crate::task::{Closure, Header, Sendable};
 pub(crate) enum Job {
     Task(PoolTask),
     /// A sequence has tasks, and asks for a worker.
-    Turn(Arc<SequenceState>),
+    /// It is `None` only once a worker has taken it out.
+    Turn(Option<Arc<SequenceState>>),
 }
 
 pub(crate) struct PoolTask {
@@ -27,6 +30,13 @@ pub(crate) enum Body {
     Closure(Closure<Sendable>),
     /// A task that was delayed, or can be cancelled, stays with the pool's service loop.
     Ticket(ItemId),
+}
+
+impl Job {
+    #[inline]
+    pub(crate) fn turn(sequence: &Arc<SequenceState>) -> Self {
+        Self::Turn(Some(Arc::clone(sequence)))
+    }
 }
 
 /// A loop's lock-free queue, whose receiver the workers share.
@@ -79,17 +89,37 @@ impl JobQueue {
         result
     }
 
+    /// Gives `worker` the first job, unless another has just taken that.
     #[inline(always)]
-    pub(super) fn pop(&self) -> Option<Job> {
-        if self.has_jobs() { self.receive(Receiver::pop).map(|(_, job)| job) } else { None }
+    pub(super) fn run_next(&self, worker: &Worker, priority: Priority) {
+        let mut receiver = self.head.receiver.lock();
+        let has_job = receiver.peek(true).is_some();
+        self.head.taken.store(receiver.read() + u64::from(has_job), Release);
+        if !has_job {
+            return;
+        }
+        match receiver.pop_in_place().1 {
+            Job::Task(task) => {
+                run_task!(worker, task, drop(receiver));
+            }
+            Job::Turn(sequence) => {
+                let sequence = sequence.take().expect("it is taken once");
+                drop(receiver);
+                worker.run_turn(sequence, priority);
+            }
+        }
     }
 
-    /// Takes a job, and moves up to `more` of the next ones to `other`. Also returns their number.
-    pub(super) fn pop_and_move(&self, more: usize, other: &Self) -> Option<(Job, usize)> {
+    /// Whether a job is there whose poster has finished.
+    pub(super) fn has_published_job(&self) -> bool {
+        self.has_jobs() && self.receive(|receiver| receiver.peek(true).is_some())
+    }
+
+    /// Moves up to `most` jobs to `other`, and returns their number.
+    pub(super) fn move_to(&self, other: &Self, most: usize) -> usize {
         self.receive(|receiver| {
-            let (_, first) = receiver.pop()?;
-            let rest = (0..more).map_while(|_| receiver.pop());
-            Some((first, rest.map(|(_, job)| other.push(job)).count()))
+            let jobs = (0..most).map_while(|_| receiver.pop());
+            jobs.map(|(_, job)| other.push(job)).count()
         })
     }
 

@@ -22,7 +22,7 @@ pub(crate) use self::job::{Body, Job, PoolTask};
 pub(crate) use self::pool::{Pool, Stored};
 pub use self::runner::PoolRunner;
 use self::threads::Threads;
-pub(crate) use self::worker::{Worker, blocking, is_worker};
+pub(crate) use self::worker::{Worker, blocking, is_worker, run_task};
 use crate::queue::Shutdown;
 use crate::runtime::watch_for_thread_exit;
 use crate::thread::{ThreadSettings, report_in_destructor};

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_utils::CachePadded;
+
 use super::job::{Body, Job, JobQueue, PoolTask};
 use super::sleepers::Sleepers;
 use super::threads::{EXTRA_THREADS, Threads};
 use super::worker::Worker;
 use crate::collections::mpsc::{Reservation, Sender};
-use crate::queue::{IncomingQueue, Items};
-use crate::sequence::SequenceState;
+use crate::queue::{IncomingQueue, ItemId, Items};
+use crate::sequence::{SequenceState, SpareBuffers};
 use crate::sync::{self, AtomicBool, Mutex, Unparker};
 use crate::task::{Closure, Header, Sendable};
 use crate::unwind::ignore_panic;
@@ -34,6 +36,7 @@ pub(crate) struct Pool {
     pub(crate) held: Mutex<HashMap<usize, Arc<SequenceState>>>,
     /// About how many tickets in the queues belong to cancelled tasks.
     stale_tickets: AtomicUsize,
+    pub(crate) buffers: CachePadded<SpareBuffers>,
     pub(super) first_panic: Mutex<Option<TaskPanic>>,
     /// A stop has seen all work done, and the threads are to exit.
     pub(super) is_finished: AtomicBool,
@@ -56,6 +59,7 @@ impl Pool {
             threads: Mutex::new(threads),
             held: Mutex::default(),
             stale_tickets: AtomicUsize::new(0),
+            buffers: SpareBuffers::new().into(),
             first_panic: Mutex::default(),
             is_finished: AtomicBool::new(false),
             options,
@@ -156,13 +160,9 @@ impl Pool {
         }
     }
 
-    /// The closure of a task, unless that was cancelled.
-    #[inline(always)]
-    pub(crate) fn redeem(&self, body: Body) -> Option<Closure<Sendable>> {
-        match body {
-            Body::Closure(closure) => Some(closure),
-            Body::Ticket(id) => self.service.cancelable.cancel(&self.service, id),
-        }
+    /// The closure for a ticket, unless its task was cancelled.
+    pub(crate) fn redeem(&self, ticket: ItemId) -> Option<Closure<Sendable>> {
+        self.service.cancelable.cancel(&self.service, ticket)
     }
 
     /// Gives `access` the delayed and the cancelable tasks. It may lock a queue or a sequence.
@@ -200,7 +200,7 @@ impl Pool {
             for queue in self.queues() {
                 queue.retain(|job| {
                     match job {
-                        Job::Turn(it) => _ = sequences.insert(it.id(), Arc::clone(it)),
+                        Job::Turn(it) => sequences.extend(it.clone().map(|it| (it.id(), it))),
                         Job::Task(task) if task.is_live(stored) => {
                             tasks.push(PendingTask::new(task.header, PendingReason::Ready));
                         }

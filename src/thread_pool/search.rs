@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::Pool;
-use super::job::{Job, JobQueue};
+use super::job::JobQueue;
 use crate::Priority;
 use crate::runtime::Spinner;
 use crate::sync::{pause, sleep};
@@ -26,7 +26,8 @@ const GRACE: Duration = Duration::from_micros(2);
 const LOOKS_BEFORE_NAPS: u32 = 8;
 const NAP: Duration = Duration::from_micros(50);
 
-pub(super) type Found = (Priority, Job);
+/// The queue whose first job is next, and that job's priority.
+pub(super) type Found<'a> = (&'a JobQueue, Priority);
 
 pub(super) struct Search<'a> {
     pool: &'a Pool,
@@ -58,75 +59,64 @@ impl<'a> Search<'a> {
         self.spinner.record_sleep(waited, true);
     }
 
-    /// The next job of a busy worker.
+    /// For a busy worker.
     #[inline(always)]
-    pub(super) fn next(&mut self) -> Option<Found> {
-        let [high, _, idle] = &self.pool.shared;
-        if let Some(job) = high.pop() {
-            return Some((Priority::High, job));
+    pub(super) fn next(&mut self) -> Option<Found<'a>> {
+        let [high, shared, idle] = &self.pool.shared;
+        if high.has_jobs() && high.has_published_job() {
+            return Some((high, Priority::High));
         }
-        if let Some(job) = self.next_of_normal_priority() {
-            return Some((Priority::Normal, job));
-        }
-        let is_idle_next = idle.has_jobs() && !self.pool.has_job_above(Priority::Idle);
-        is_idle_next.then(|| idle.pop().map(|job| (Priority::Idle, job)))?
-    }
-
-    #[inline(always)]
-    fn next_of_normal_priority(&mut self) -> Option<Job> {
         self.jobs = self.jobs.wrapping_add(1);
         if self.jobs.is_multiple_of(8)
-            && let Some(job) = self.rescue()
+            && let Some(stuck) = self.stuck_queue()
         {
-            return Some(job);
+            return Some((stuck, Priority::Normal));
         }
-        let shared = &self.pool.shared[Priority::Normal as usize];
-        if (self.own_turns == 0 || !self.home.has_jobs())
-            && shared.has_jobs()
-            && let Some(job) = self.take_share_of(shared, self.pool.workers())
-        {
-            return Some(job);
+        if (self.own_turns == 0 || !self.home.has_jobs()) && shared.has_jobs() {
+            self.take_share_of(shared, self.pool.workers());
         }
         self.own_turns = self.own_turns.saturating_sub(1);
-        self.home.pop()
+        if self.home.has_jobs() {
+            return Some((self.home, Priority::Normal));
+        }
+        let is_idle_next = idle.has_published_job() && !self.pool.has_job_above(Priority::Idle);
+        is_idle_next.then_some((idle, Priority::Idle))
     }
 
+    /// Moves some jobs to this worker's own queue. Returns false if it got none.
     #[inline(never)]
-    fn take_share_of(&mut self, queue: &JobQueue, sharers: usize) -> Option<Job> {
-        let (job, moved) = queue.pop_and_move((queue.len() / sharers).min(BATCH), self.home)?;
-        self.own_turns = moved + 1;
-        if moved > 0 {
+    fn take_share_of(&mut self, queue: &JobQueue, sharers: usize) -> bool {
+        self.own_turns = queue.move_to(self.home, queue.len().div_ceil(sharers).min(BATCH));
+        if self.own_turns > 1 {
             // A thread that looked while they were on the move may have missed them.
             self.pool.notify();
         }
-        Some(job)
+        self.own_turns > 0
     }
 
-    /// Takes a job from a queue that none has left for a while. Without this, endless work of a
-    /// worker's own would keep it from ever helping one that is stuck.
+    /// Finds a queue that no job has left for a while. Without this, endless work of a worker's own
+    /// would keep it from ever helping one that is stuck.
     #[inline]
-    fn rescue(&mut self) -> Option<Job> {
-        if !self.last_rescue.has_passed(RESCUE_INTERVAL) || self.others.is_empty() {
+    fn stuck_queue(&mut self) -> Option<&'a JobQueue> {
+        if self.others.is_empty() || !self.last_rescue.has_passed(RESCUE_INTERVAL) {
             return None;
         }
         self.last_rescue = Stopwatch::start();
         self.others.rotate_left(1);
         let (queue, taken) = &mut self.others[0];
-        let job = (queue.taken() == *taken).then(|| queue.pop());
-        *taken = queue.taken();
-        job?
+        let is_stuck = queue.taken() == *taken && queue.has_jobs();
+        *taken = queue.taken() + u64::from(is_stuck);
+        is_stuck.then_some(queue)
     }
 
     /// The error tells whether any of the other queues has moved since the last look.
-    fn steal(&mut self) -> Result<Job, bool> {
+    fn steal(&mut self) -> Result<(), bool> {
         let mut any_has_moved = false;
         for index in 0..self.others.len() {
             let (queue, taken) = &mut self.others[index];
             let (queue, has_moved) = (*queue, std::mem::replace(taken, queue.taken()) != *taken);
-            if queue.len() > usize::from(has_moved)
-                && let Some(job) = self.take_share_of(queue, 2)
-            {
-                return Ok(job);
+            if queue.len() > usize::from(has_moved) && self.take_share_of(queue, 2) {
+                return Ok(());
             }
             any_has_moved |= has_moved;
         }
@@ -134,14 +124,14 @@ impl<'a> Search<'a> {
     }
 
     /// Looks everywhere, and spins if that has lately paid. `None` means that it is time to sleep.
-    pub(super) fn until_found(&mut self) -> Option<Found> {
+    pub(super) fn until_found(&mut self) -> Option<Found<'a>> {
         let mut looks = 0_u32;
         loop {
             if let Some(found) = self.next() {
                 return Some(found);
             }
             let others_are_busy = match self.steal() {
-                Ok(job) => return Some((Priority::Normal, job)),
+                Ok(()) => return Some((self.home, Priority::Normal)),
                 Err(has_moved) => has_moved && looks > 0,
             };
             // A job that is seen but not found was left to its worker, or its poster is not done.

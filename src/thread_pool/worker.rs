@@ -9,17 +9,16 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::Pool;
-use super::job::{Job, PoolTask};
 use super::search::Search;
 use super::sleepers::Role;
 use super::threads::Status;
+use super::{Body, Pool};
 use crate::Priority;
 use crate::diagnostics::Monitor;
 use crate::runtime::catch;
 use crate::sequence::SequenceState;
 use crate::sync::{self, real_now};
-use crate::task::{Closure, Flag, Header, Sendable};
+use crate::task::{Closure, Flag, Header, Origin, Sendable};
 
 /// An extra thread exits after sleeping this long.
 const KEEP_ALIVE: Duration = Duration::from_secs(2);
@@ -38,6 +37,8 @@ pub(crate) struct Worker {
     monitor: Option<Rc<Monitor>>,
     /// The job is a sequence's turn.
     is_in_turn: Cell<bool>,
+    /// It has ceased to search, and has yet to see whether another thread must.
+    owes_notice: Cell<bool>,
     /// It has blocked during this job, so another thread may have taken its place.
     was_replaced: Cell<bool>,
 }
@@ -62,6 +63,31 @@ pub(crate) fn blocking<R>(wait: impl FnOnce() -> R) -> R {
     let _unblock = worker.filter(|it| it.pool.block(it.index, |_| true)).map(Unblock);
     wait()
 }
+
+/// Has `$worker` run the `&mut PoolTask` that `$task` is, once `$unlock` has let go of its queue.
+/// What is left of the task needs no dropping.
+///
+/// Only the closure is copied, and only once. Passing the task on by value copies it in pieces of
+/// other sizes, which stalls the processor for longer than an empty task takes.
+macro_rules! run_task {
+    ($worker:expr, $task:expr, $unlock:expr) => {{
+        let (worker, $crate::thread_pool::PoolTask { header, body }) = ($worker, $task);
+        let header = *header;
+        match body {
+            $crate::thread_pool::Body::Closure(closure) if worker.is_usual(header) => {
+                let mut closure = std::mem::ManuallyDrop::new(std::mem::take(closure));
+                $unlock;
+                worker.run_usual_task(header.origin, &mut closure);
+            }
+            _ => {
+                let body = std::mem::replace(body, $crate::thread_pool::Body::Ticket(0));
+                $unlock;
+                worker.run_any_task(header, body);
+            }
+        }
+    }};
+}
+pub(crate) use run_task;
 
 impl Worker {
     /// Lends this thread's worker to `access`, which runs no user code.
@@ -89,6 +115,7 @@ impl Worker {
             status,
             monitor: Monitor::bind(pool.options.tools.clone()),
             is_in_turn: Cell::new(false),
+            owes_notice: Cell::new(false),
             was_replaced: Cell::new(false),
             pool,
         });
@@ -109,41 +136,52 @@ impl Worker {
     /// Runs jobs until it is time to sleep, and returns the role that it has then.
     fn work(&self, search: &mut Search<'_>) -> Role {
         let pool = &*self.pool;
-        while let Some(mut next) = search.until_found() {
+        while let Some((mut queue, mut priority)) = search.until_found() {
             // Posts have woken nobody while this thread searched.
             pool.sleepers.change_role(Role::Searching, Role::Working);
-            if pool.sleepers.need_waking() && pool.has_jobs() {
-                pool.notify();
-            }
+            self.owes_notice.set(true);
             self.monitor.iter().for_each(|monitor| monitor.note_gap());
             loop {
-                self.run_job(next);
-                if self.was_replaced.take() && pool.sleepers.too_many_are_active() {
+                queue.run_next(self, priority);
+                if let Some(mock) = &pool.options.mock {
+                    mock.activity.fetch_add(1, SeqCst);
+                }
+                if self.was_replaced.get() && self.must_step_back() {
                     return Role::Working;
                 }
                 let Some(found) = search.next() else { break };
-                next = found;
+                (queue, priority) = found;
             }
             pool.sleepers.change_role(Role::Working, Role::Searching);
         }
         Role::Searching
     }
 
+    #[cold]
+    fn must_step_back(&self) -> bool {
+        self.was_replaced.set(false);
+        self.pool.sleepers.too_many_are_active()
+    }
+
+    /// Wakes another thread if there are more jobs than the first, which this one has just taken.
     #[inline(always)]
-    fn run_job(&self, (priority, job): (Priority, Job)) {
-        match job {
-            Job::Task(task) => self.run_task(task),
-            Job::Turn(sequence) => {
-                let last = self.status.sequence.lock().replace(Arc::clone(&sequence));
-                drop(last);
-                self.is_in_turn.set(true);
-                sequence.take_turn(self, priority);
-                self.is_in_turn.set(false);
+    fn pass_on_wake(&self) {
+        if self.owes_notice.get() {
+            self.owes_notice.set(false);
+            if self.pool.sleepers.need_waking() && self.pool.has_jobs() {
+                self.pool.notify();
             }
         }
-        if let Some(mock) = &self.pool.options.mock {
-            mock.activity.fetch_add(1, SeqCst);
-        }
+    }
+
+    #[inline(never)]
+    pub(super) fn run_turn(&self, sequence: Arc<SequenceState>, priority: Priority) {
+        self.pass_on_wake();
+        let last = self.status.sequence.lock().replace(Arc::clone(&sequence));
+        drop(last);
+        self.is_in_turn.set(true);
+        sequence.take_turn(self, priority);
+        self.is_in_turn.set(false);
     }
 
     /// Whether a sequence should give up its turn, so that this thread can step back.
@@ -152,20 +190,35 @@ impl Worker {
         self.was_replaced.get()
     }
 
+    /// Whether a task needs nothing but to be called.
     #[inline(always)]
-    pub(crate) fn run_task(&self, PoolTask { header, body }: PoolTask) {
-        let Some(closure) = self.pool.redeem(body) else { return };
-        self.status.task.store(Some(header.origin));
-        if header.is(Flag::MayBlock) || header.is(Flag::AbandonedByStop) || self.pool.is_closed() {
-            self.run_unusual_task(header, closure);
-        } else {
-            catch(header.origin, || closure.run());
-        }
+    pub(crate) fn is_usual(&self, header: Header) -> bool {
+        !(header.is(Flag::MayBlock) || header.is(Flag::AbandonedByStop) || self.pool.is_closed())
+    }
+
+    #[inline(always)]
+    pub(crate) fn run_usual_task(&self, origin: Origin, closure: &mut Closure<Sendable>) {
+        self.show(origin, || _ = catch(origin, || closure.run_and_empty()));
+    }
+
+    #[inline(never)]
+    pub(crate) fn run_any_task(&self, header: Header, body: Body) {
+        let closure = match body {
+            Body::Closure(closure) => Some(closure),
+            Body::Ticket(ticket) => self.pool.redeem(ticket),
+        };
+        self.show(header.origin, || closure.map_or((), |it| self.run_or_drop(header, it)));
+    }
+
+    #[inline(always)]
+    fn show(&self, origin: Origin, task: impl FnOnce()) {
+        self.pass_on_wake();
+        self.status.task.store(Some(origin));
+        task();
         self.status.task.store(None);
     }
 
-    #[cold]
-    fn run_unusual_task(&self, header: Header, closure: Closure<Sendable>) {
+    fn run_or_drop(&self, header: Header, closure: Closure<Sendable>) {
         if self.pool.service.shutdown().is_some_and(|how| how.drops(header)) {
             catch(header.origin, || drop(closure));
             return;
@@ -198,6 +251,7 @@ impl Worker {
         self.forget_sequence();
         pool.shared.iter().chain([&pool.local[self.home]]).for_each(|queue| queue.trim());
         pool.service.trim();
+        pool.buffers.trim();
 
         pool.sleepers.mark_asleep(index, role);
         if pool.has_jobs() {
