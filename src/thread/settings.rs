@@ -25,7 +25,7 @@ impl ThreadPriority {
             Self::Low => Level::Min,
             // macOS takes this number as it is, on a scale that ends at 47.
             Self::High if cfg!(target_vendor = "apple") => Level::Max,
-            Self::High => Level::try_from(68).expect("the scale ends at 99"),
+            Self::High => Level::Crossplatform(68.try_into().expect("the scale ends at 99")),
         };
         level.set_for_current().map_err(|error| match error {
             thread_priority::Error::OS(code) => io::Error::from_raw_os_error(code),
