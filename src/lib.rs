@@ -100,5 +100,6 @@ pub use timer::Timer;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/diagnostics.md")]
 #[doc = include_str!("../docs/testing-with-mock-time.md")]
+#[doc = include_str!("../docs/threads-and-sequences.md")]
 #[doc = include_str!("../docs/writing-a-pump.md")]
 struct Manual;
