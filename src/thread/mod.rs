@@ -88,7 +88,8 @@ impl<P: Pump> Thread<P> {
     /// accepted task that is due, drops the rest, and joins.
     ///
     /// Held and idle tasks run too, unless they are to be [skipped](crate::OnStop). Later posts get [`PostError::Closed`](crate::PostError::Closed),
-    /// and nested runs return [`RunError::Stopped`]. A thread that stops itself does not join.
+    /// and nested runs return [`RunError::Stopped`](crate::RunError::Stopped). A thread that stops
+    /// itself does not join.
     ///
     /// An unfinished future is dropped at its next suspension, so give it a guard. The caller's own
     /// loop does not run meanwhile: a task that is blocking on a call to it would never end.

@@ -28,3 +28,9 @@ assert_impl_all!(SendError<u8>: Error, Send, Sync);
 assert_impl_all!(TaskError: Error, Send, Sync);
 assert_impl_all!(TimedOut: Error, Send, Sync);
 assert_impl_all!(WaitError: Error, Send, Sync);
+
+/// This compiles only while no dependency of ours lets a byte be compared with a type of its own.
+#[test]
+fn depending_on_the_crate_leaves_type_inference_alone() {
+    assert_eq!(b"a"[1..], []);
+}
