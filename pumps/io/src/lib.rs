@@ -21,6 +21,8 @@ mod unix;
 mod watch;
 mod watcher;
 mod watcher_set;
+#[cfg(all(unix, feature = "wayland"))]
+pub mod wayland;
 
 pub use self::blocking::run_blocking;
 pub use mio::{self, net};

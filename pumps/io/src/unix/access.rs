@@ -101,7 +101,7 @@ fn reopen(terminal: BorrowedFd<'_>) -> Option<OwnedFd> {
 }
 
 /// Gives `WouldBlock` if an operation in `direction` would wait.
-fn ensure_ready(fd: BorrowedFd<'_>, direction: Interest) -> io::Result<()> {
+pub(crate) fn ensure_ready(fd: BorrowedFd<'_>, direction: Interest) -> io::Result<()> {
     let at_once = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
     let is_ready = if IS_APPLE {
         select::wait([Some((fd, direction))], at_once)? == [true]

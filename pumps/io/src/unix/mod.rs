@@ -11,6 +11,8 @@ mod signal_handler;
 mod signal_pipe;
 mod signals;
 
+#[cfg(feature = "wayland")]
+pub(crate) use access::ensure_ready;
 pub use child::ChildWatch;
 pub(crate) use descriptor::Descriptor;
 pub use fd::Fd;

@@ -23,6 +23,9 @@ pub mod support;
 mod unix;
 #[path = "../io/watches.rs"]
 mod watches;
+#[cfg(all(unix, feature = "wayland"))]
+#[path = "../io/wayland.rs"]
+mod wayland;
 
 use std::any::Any;
 use std::ops::Deref;

@@ -26,6 +26,8 @@ mod turns;
 mod unix;
 mod user_code;
 mod watches;
+#[cfg(all(unix, feature = "wayland"))]
+mod wayland;
 
 use message_loop::MessageLoop;
 use message_loop_io::IoPump;
