@@ -9,6 +9,7 @@ use std::{io, thread};
 
 use message_loop::{DefaultPump, LocalRunner, Priority, Pump, TaskRunner, Thread, TypedRunner};
 use message_loop_io::IoPump;
+use message_loop_tokio::TokioPump;
 
 pub trait Loop: Sync + Sized + 'static {
     /// Starts the thread, and returns what stops it.
@@ -79,6 +80,12 @@ impl OurPump for DefaultPump {
 }
 
 impl OurPump for IoPump {
+    fn make() -> io::Result<Self> {
+        Self::new()
+    }
+}
+
+impl OurPump for TokioPump {
     fn make() -> io::Result<Self> {
         Self::new()
     }

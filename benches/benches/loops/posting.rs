@@ -6,11 +6,24 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use message_loop::DefaultPump;
 use message_loop_benches::{Row, Sample, process_cpu_time};
+use message_loop_tokio::TokioPump;
 
-use crate::loops::{Loop, Running, consume, latch, on_every_loop};
+use crate::loops::{Loop, Ours, Running, TokioMpsc, TokioSpawn, consume, latch, on_every_loop};
 
 const TASKS: usize = 200_000;
+
+/// Adds `measure::<L>` for the tokio pump and for tokio itself. These rows have no ratio, which keeps
+/// them out of the table of our other pumps.
+macro_rules! beside_tokio {
+    ($row:expr, $measure:ident $(, $argument:expr)*) => {
+        $row.ours("tokio pump", || $measure::<Ours<TokioPump>>($($argument),*))
+            .reference("default pump", || $measure::<Ours<DefaultPump>>($($argument),*))
+            .reference("tokio mpsc", || $measure::<TokioMpsc>($($argument),*))
+            .reference("tokio spawn", || $measure::<TokioSpawn>($($argument),*))
+    };
+}
 
 pub fn rows() -> Vec<Row> {
     let per_task = |name: &str| Row::new(name, "ns per task");
@@ -69,6 +82,12 @@ pub fn rows() -> Vec<Row> {
             Plain,
             trickle
         ),
+    ]);
+    rows.extend([
+        beside_tokio!(per_task("tokio pump: repost"), repost),
+        beside_tokio!(per_task("tokio pump: flood from 1"), flood, 1, Captures::Word),
+        beside_tokio!(per_hop("tokio pump: ping-pong"), ring, 2),
+        beside_tokio!(Row::new("tokio pump: waking a sleeping loop", "ns"), wake),
     ]);
     rows
 }

@@ -16,7 +16,7 @@ fn main() {
     let bench = Bench::from_args();
     rlimit::increase_nofile_limit(u64::MAX).expect("the soft limit can rise to the hard one");
     for row in rows("cpu", "server ns per request", server_cpu) {
-        bench.run(row.goal(1.1));
+        bench.run(row.goal(1.0));
     }
     #[cfg(target_os = "linux")]
     match linux::can_count_system_calls() {
@@ -40,6 +40,8 @@ fn rows(what: &str, unit: &'static str, meter: Meter) -> impl Iterator<Item = Ro
             .ours("io pump, futures", entry(load, servers::echo_by_futures))
             .ours("io pump, watches", entry(load, servers::echo_by_watches))
             .peer("tokio", entry(load, servers::echo_on_tokio))
+            .reference("default pump, futures", entry(load, servers::echo_on_default_pump))
+            .reference("tokio pump, its tasks", entry(load, servers::echo_on_tokio_pump))
             .reference("bare mio", entry(load, servers::echo_on_mio))
     });
     let http = sizes.map(|connections| {

@@ -12,20 +12,25 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Response, rt};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use message_loop::{MessageLoop, RunLoop};
+use message_loop::{DefaultPump, MessageLoop, Pump, RunLoop};
 use message_loop_io::mio::{self, Events, Poll, Token};
-use message_loop_io::{Async, Interest, IoPump, hyper::Io, hyper::Timer, net};
+use message_loop_io::{Async, Interest, IoPump, Reactor, hyper::Io, hyper::Timer, net};
+use message_loop_tokio::TokioPump;
 
 const BUFFER: usize = 1024;
 /// What hyper sends, but for the date.
 pub const HTTP_RESPONSE: &[u8] =
     b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\ndate: Thu, 01 Jan 1970 00:00:00 GMT\r\n\r\nhello\n";
 
-fn on_io_pump<F: Future + 'static>(streams: Vec<TcpStream>, serve: fn(Async<net::TcpStream>) -> F) {
-    let main = MessageLoop::with_pump(IoPump::new().unwrap());
-    let local = main.local_runner();
+fn on_loop<F: Future + 'static>(
+    pump: impl Pump,
+    streams: Vec<TcpStream>,
+    serve: fn(Async<net::TcpStream>) -> F,
+) {
+    let main = MessageLoop::with_pump(pump);
+    let (local, reactor) = (main.local_runner(), Reactor::current().unwrap());
     let start = |stream| {
-        let stream = Async::new(main.pump(), net::TcpStream::from_std(stream)).unwrap();
+        let stream = Async::new(&reactor, net::TcpStream::from_std(stream)).unwrap();
         local.spawn_local(serve(stream)).unwrap()
     };
     local.block_on(join(streams.into_iter().map(start).collect())).unwrap();
@@ -36,8 +41,15 @@ where
     F: Future<Output = ()> + Send + 'static,
 {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(in_tokios_tasks(streams, serve));
+}
+
+async fn in_tokios_tasks<F>(streams: Vec<TcpStream>, serve: fn(tokio::net::TcpStream) -> F)
+where
+    F: Future<Output = ()> + Send + 'static,
+{
     let start = |stream| tokio::spawn(serve(tokio::net::TcpStream::from_std(stream).unwrap()));
-    runtime.block_on(async { join(streams.into_iter().map(start).collect()).await });
+    join(streams.into_iter().map(start).collect()).await;
 }
 
 async fn join<T, E: std::fmt::Debug>(tasks: Vec<impl Future<Output = Result<T, E>>>) {
@@ -60,7 +72,18 @@ macro_rules! echo {
 
 pub fn echo_by_futures(streams: Vec<TcpStream>) {
     use futures_lite::{AsyncReadExt, AsyncWriteExt};
-    on_io_pump(streams, echo!());
+    on_loop(IoPump::new().unwrap(), streams, echo!());
+}
+
+pub fn echo_on_default_pump(streams: Vec<TcpStream>) {
+    use futures_lite::{AsyncReadExt, AsyncWriteExt};
+    on_loop(DefaultPump::new(), streams, echo!());
+}
+
+pub fn echo_on_tokio_pump(streams: Vec<TcpStream>) {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let main = MessageLoop::with_pump(TokioPump::new().unwrap());
+    main.local_runner().block_on(in_tokios_tasks(streams, echo!())).unwrap();
 }
 
 pub fn echo_on_tokio(streams: Vec<TcpStream>) {
@@ -102,7 +125,7 @@ async fn http(
 }
 
 pub fn http_by_futures(streams: Vec<TcpStream>) {
-    on_io_pump(streams, |stream| http(Io(stream), Timer, true));
+    on_loop(IoPump::new().unwrap(), streams, |stream| http(Io(stream), Timer, true));
 }
 
 /// hyper writes vectored by default. Not doing so can be faster for small responses.
