@@ -187,7 +187,7 @@ impl SequenceState {
     /// Runs tasks for a job that `worker` has taken from a queue of `priority`.
     #[inline(always)]
     pub(crate) fn take_turn(self: &Arc<Self>, worker: &Worker, priority: Priority) {
-        let mut inbox = self.queue.inbox.lock();
+        let mut inbox = self.queue.lock_inbox();
         inbox.is_queued[priority as usize] = false;
         if mem::replace(&mut inbox.is_running, true) {
             return;
@@ -200,7 +200,7 @@ impl SequenceState {
         self.queue.refund(&worker.pool.service.backlog, task.header);
         run_task!(worker, task, (mem::forget(inbox.only.take()), drop(inbox)));
 
-        let mut inbox = self.queue.inbox.lock();
+        let mut inbox = self.queue.lock_inbox();
         if inbox.is_idle() && self.queue.overflow.is_empty() && !self.is_closed() {
             inbox.is_running = false;
         } else {

@@ -10,13 +10,15 @@
 //! empties into the inbox before anything else. Whoever needs both locks takes `lines` first.
 
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 use std::{mem, ptr};
 
 use crate::Priority;
 use crate::backlog::Backlog;
 use crate::collections::Stack;
-use crate::sync::{AtomicBool, Locked, SpinLock};
+use crate::sync::{AtomicBool, Locked, SpinLock, pause};
 use crate::task::{Flag, Header, Place};
 use crate::thread_pool::{Body, Pool, PoolTask};
 
@@ -27,9 +29,12 @@ const SAMPLE: Place = 64;
 /// Half as much again allows for spare capacity.
 const SAMPLE_BYTES: usize = SAMPLE as usize * size_of::<PoolTask>() * 3 / 2;
 
+#[repr(C)]
 pub(super) struct PoolQueue {
     pub(super) inbox: SpinLock<Inbox>,
     pub(super) overflow: Stack<PoolTask>,
+    /// Keeps the two halves off each other's cache lines. Aligning them would slow the allocation.
+    _gap: MaybeUninit<[u8; 56]>,
     /// A task has arrived that is not plain, and may have to run before those in `lines`.
     pub(super) has_news: AtomicBool,
     /// A task has been delayed at some time, so one may be due that is not here yet.
@@ -88,6 +93,7 @@ impl PoolQueue {
         Self {
             inbox: SpinLock::new(Inbox::default()),
             overflow: Stack::new(),
+            _gap: MaybeUninit::uninit(),
             has_news: AtomicBool::new(false),
             has_had_deadline: AtomicBool::new(false),
             lines: SpinLock::new(Lines::default()),
@@ -161,9 +167,19 @@ impl PoolQueue {
         }
     }
 
+    /// For a worker. A poster that has the lock is most likely flooding, and taking its tasks a few
+    /// at a time would take its cache lines away for each few. So the worker lets a batch gather.
+    #[inline(always)]
+    pub(super) fn lock_inbox(&self) -> Locked<'_, Inbox> {
+        self.inbox.try_lock().unwrap_or_else(|| {
+            pause(Duration::from_micros(3));
+            self.inbox.lock()
+        })
+    }
+
     /// Puts all that has been posted in line, and keeps the inbox locked.
     pub(super) fn collect(&self, lines: &mut Lines, pool: &Pool) -> Locked<'_, Inbox> {
-        let mut inbox = self.inbox.lock();
+        let mut inbox = self.lock_inbox();
         if self.has_news.load(Relaxed) {
             self.has_news.swap(false, Acquire);
         }

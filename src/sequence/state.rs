@@ -22,13 +22,11 @@ pub(crate) enum Parent {
     Pool(Arc<Pool>),
 }
 
+/// The fields keep their order, so that the rarely used ones lie between those that every post and
+/// every task reads, and the queue that they write.
+#[repr(C)]
 pub(crate) struct SequenceState {
     pub(crate) parent: Parent,
-    /// Unused on a loop.
-    pub(super) queue: PoolQueue,
-    /// Its tasks in the loop's cancelable queue, by deadline. Only that queue's lock holder uses it.
-    pub(crate) items: Mutex<BTreeSet<(Time, ItemId)>>,
-    settings: Mutex<Settings>,
 
     // The settings that are in force. A loop brings these up to date itself, between two tasks, so
     // that they never change while it is picking one.
@@ -41,6 +39,12 @@ pub(crate) struct SequenceState {
     is_closed: AtomicBool,
     /// On a loop: one of its tasks is on the stack.
     is_running: AtomicBool,
+
+    /// Its tasks in the loop's cancelable queue, by deadline. Only that queue's lock holder uses it.
+    pub(crate) items: Mutex<BTreeSet<(Time, ItemId)>>,
+    settings: Mutex<Settings>,
+    /// Unused on a loop.
+    pub(super) queue: PoolQueue,
 }
 
 /// What the users have asked for.
