@@ -70,6 +70,10 @@ impl PooledFuture {
         if self.polls.swap(0, AcqRel) > 1 {
             self.post_poll();
         }
+        // The end of its sequence or pool may have found it busy too.
+        if self.runner.is_closed() {
+            self.end();
+        }
     }
 
     fn post_poll(self: &Arc<Self>) {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{TaskHandle, TaskRunner};
-use crate::PostError;
 use crate::queue::{IncomingQueue, Item, ItemId, Owned, Tag};
 use crate::sequence::SequenceState;
 use crate::task::{Closure, Flag, Header, Sendable};
 use crate::thread_pool::{Body, Job, Pool, PoolTask};
 use crate::time::Time;
+use crate::{PostError, Priority};
 
 #[derive(Clone)]
 pub(super) enum Target {
@@ -111,6 +111,14 @@ impl TaskRunner {
         let id = incoming.cancelable.push(incoming, Item { header, deadline, tag, value })?;
         if deadline.is_some() && self.is_closed() {
             // The sequence's close may have missed the task, and the loop drops it once it looks.
+            incoming.interrupt();
+        } else if deadline.is_none()
+            && let Some(sequence) = self.as_sequence().filter(|_| !self.is_on_pool())
+            && sequence.prioritize(header).priority() == Priority::High
+            && header.priority() != Priority::High
+        {
+            // It must overtake the tasks in line. A priority that is put in force later than this
+            // check is followed by a collection, which finds the task.
             incoming.interrupt();
         }
         let Some(pool) = self.pool().filter(|_| deadline.is_none()) else { return Ok(id) };

@@ -92,18 +92,18 @@ impl SequenceState {
         if !self.queue.has_had_deadline.load(Relaxed) {
             return;
         }
-        let has_released = pool.with_stored(|stored| {
+        pool.with_stored(|stored| {
             let now = pool.service.clock.now();
             let due: Vec<_> = self.items.lock().range(..=(now, u64::MAX)).map(|it| it.1).collect();
             for &id in &due {
                 let header = stored.release(id).expect("it has a deadline");
                 self.queue.push(&mut self.queue.inbox.lock(), pool, header, || Body::Ticket(id));
             }
-            !due.is_empty()
+            // Under this lock, so that a stop finds either the deadlines or the job.
+            if !due.is_empty() {
+                self.ask_for_turn();
+            }
         });
-        if has_released {
-            self.ask_for_turn();
-        }
     }
 
     pub(super) fn change_on_pool<R>(self: &Arc<Self>, change: impl FnOnce(Place) -> R) -> R {
@@ -119,25 +119,17 @@ impl SequenceState {
     /// Gives the pool a job, if the sequence needs one.
     pub(crate) fn ask_for_turn(self: &Arc<Self>) {
         let mut lines = self.queue.lines.lock();
-        let mut inbox = self.collect(&mut lines);
-        if self.is_closed() && inbox.needs_job(Priority::High) {
-            // A turn is what ends the values that it owns.
-            return self.queue_job(Priority::High, lines, &mut Some(inbox));
-        }
-        // A stop has taken it off the pool's list.
-        inbox.is_held &= !self.expect_pool().is_closed();
+        let inbox = self.collect(&mut lines);
         self.plan_turn(lines, inbox);
     }
 
-    fn queue_job(
-        self: &Arc<Self>,
-        priority: Priority,
-        lines: Locked<'_, Lines>,
-        inbox: &mut Option<Locked<'_, Inbox>>,
-    ) {
-        inbox.iter_mut().for_each(|inbox| inbox.is_queued[priority as usize] = true);
-        drop((inbox.take(), lines));
-        self.expect_pool().push(priority, Job::turn(self));
+    /// For a sequence that has been closed: a turn is what ends the values that it owns.
+    pub(super) fn ask_for_last_turn(self: &Arc<Self>, pool: &Pool) {
+        // A closed pool ends them by itself.
+        if let Ok(slot) = pool.reserve(Priority::High) {
+            slot.publish(Job::turn(self));
+            pool.notify();
+        }
     }
 
     /// Unless a worker has the turn, sees to it that the tasks in `lines` get one when they may run.
@@ -148,20 +140,20 @@ impl SequenceState {
         }
         let next = self.first(&lines).map(|header| self.prioritize(header).priority());
         let is_held = next.is_none() && lines.len() > 0;
+        let pool = self.expect_pool();
+        let slot = next.filter(|&priority| inbox.needs_job(priority)).map(|priority| {
+            inbox.is_queued[priority as usize] = true;
+            pool.reserve_for_accepted(priority)
+        });
         if mem::replace(&mut inbox.is_held, is_held) != is_held {
-            let mut held = self.expect_pool().held.lock();
-            if is_held {
-                held.insert(self.id(), Arc::clone(self))
-            } else {
-                held.remove(&self.id())
-            };
+            pool.set_held(self, is_held);
         }
-        match next {
-            Some(priority) if inbox.needs_job(priority) => {
-                self.queue_job(priority, lines, &mut Some(inbox));
-            }
-            Some(_) => {}
-            None => lines.trim(&mut inbox, self.expect_pool()),
+        if let Some(slot) = slot {
+            drop((inbox, lines));
+            slot.publish(Job::turn(self));
+            pool.notify();
+        } else if next.is_none() {
+            lines.trim(&mut inbox, pool);
         }
     }
 

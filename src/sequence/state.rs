@@ -127,6 +127,12 @@ impl SequenceState {
         }
     }
 
+    /// Like [`holds`](Self::holds), on a loop, where a run may be nested in one of its tasks.
+    #[inline]
+    pub(crate) fn holds_on_loop(&self, header: Header) -> Option<PendingReason> {
+        self.holds(header).or(self.is_running().then_some(PendingReason::Nested))
+    }
+
     /// Changes the settings. `change` is given the place of a cut in the sequence's order.
     pub(crate) fn change<R>(self: &Arc<Self>, change: impl FnOnce(&mut Settings, Place) -> R) -> R {
         let change = |place| change(&mut self.settings.lock(), place);
@@ -181,7 +187,9 @@ impl SequenceState {
         stored.into_iter().for_each(|(header, task)| _ = catch(header.origin, || drop(task)));
 
         // What it owns is ended where its tasks run, once the one that is running has returned.
-        if let Parent::Loop(incoming) = &self.parent {
+        if let Some(pool) = self.pool() {
+            self.ask_for_last_turn(pool);
+        } else {
             let this = Arc::clone(self);
             let header = Header::at(origin).with_priority(Priority::High);
             let header = header.with(Flag::NonNestable).with(Flag::PassesBarriers);
@@ -189,8 +197,6 @@ impl SequenceState {
             let _ =
                 TaskRunner::of_loop(Arc::clone(incoming))
                     .submit(header, When::Now, move || this.end_owned());
-        } else {
-            self.ask_for_turn();
         }
     }
 

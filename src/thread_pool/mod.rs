@@ -80,6 +80,7 @@ impl ThreadPool {
     /// [guards](PoolRunner::defer_stop), closes the pool and its sequences, runs every accepted task
     /// that is due, drops the rest, and joins. [`OnStop`](crate::OnStop) makes exceptions.
     ///
+    /// A task that is blocked on a future of this pool, or on a task that is not due, gets `Dropped`.
     /// A pool that one of its own tasks stops is not joined.
     ///
     /// # Errors

@@ -33,11 +33,13 @@ pub(crate) struct Pool {
     pub(super) sleepers: Sleepers,
     pub(super) threads: Mutex<Threads>,
     /// Sequences that have tasks but no job, because a pause or a barrier holds them back.
-    pub(crate) held: Mutex<HashMap<usize, Arc<SequenceState>>>,
+    pub(super) held: Mutex<HashMap<usize, Arc<SequenceState>>>,
     /// About how many tickets in the queues belong to cancelled tasks.
     stale_tickets: AtomicUsize,
     pub(crate) buffers: CachePadded<SpareBuffers>,
     pub(super) first_panic: Mutex<Option<TaskPanic>>,
+    /// A stop that is waiting must look again.
+    pub(super) stop_has_news: AtomicBool,
     /// A stop has seen all work done, and the threads are to exit.
     pub(super) is_finished: AtomicBool,
     pub(super) options: LoopOptions,
@@ -61,6 +63,7 @@ impl Pool {
             stale_tickets: AtomicUsize::new(0),
             buffers: SpareBuffers::new().into(),
             first_panic: Mutex::default(),
+            stop_has_news: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),
             options,
             service,
@@ -120,11 +123,32 @@ impl Pool {
         Ok(())
     }
 
-    /// Queues a job for work that was accepted earlier, even if the pool has closed since.
+    /// Takes a slot for work that was accepted earlier, even if the pool has closed since. The caller
+    /// has a lock without which a stop cannot find that work done.
+    #[inline]
+    pub(crate) fn reserve_for_accepted(&self, priority: Priority) -> Reservation<'_, Job> {
+        self.queue_for(priority).reserve()
+    }
+
+    /// For the service thread: queues a job for a task that has fallen due.
     #[inline]
     pub(crate) fn push(&self, priority: Priority, job: Job) {
-        self.queue_for(priority).reserve().publish(job);
+        self.reserve_for_accepted(priority).publish(job);
         self.notify();
+    }
+
+    /// Notes that `sequence` is held back, or no longer is and has a slot for any job that it needs.
+    pub(crate) fn set_held(&self, sequence: &Arc<SequenceState>, is_held: bool) {
+        let mut held = self.held.lock();
+        if is_held {
+            held.insert(sequence.id(), Arc::clone(sequence));
+        } else if !self.is_closed() {
+            // A stop may have looked at the queues already, and so it empties the list by itself.
+            held.remove(&sequence.id());
+            if held.capacity() > 4 * held.len() + 64 {
+                held.shrink_to_fit();
+            }
+        }
     }
 
     /// Sees to it that a thread looks at the queues.

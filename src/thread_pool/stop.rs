@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::Pool;
+use crate::runtime::catch;
+use crate::sequence::SequenceState;
 use crate::sync;
 
 impl Pool {
@@ -12,6 +14,7 @@ impl Pool {
     #[inline]
     pub(super) fn tell_stop(&self) {
         if self.is_closed() {
+            self.stop_has_news.store(true, SeqCst);
             self.service_thread.unpark();
         }
     }
@@ -19,7 +22,10 @@ impl Pool {
     /// Waits until the workers have run or dropped every task, and joins them.
     pub(crate) fn finish(self: &Arc<Self>) {
         while !self.hasten_and_check() {
-            sync::park();
+            // A destructor that has parked this thread may have used up the token.
+            while !self.stop_has_news.swap(false, SeqCst) {
+                sync::park();
+            }
         }
         self.is_finished.store(true, SeqCst);
         self.sleepers.unpark_all();
@@ -44,16 +50,43 @@ impl Pool {
             }
             return false;
         }
+        let Some((blocked, delayed)) =
+            self.with_stored(|stored| Some((self.blocked_if_at_rest()?, stored.take_delayed())))
+        else {
+            return false;
+        };
 
-        let threads = self.threads.lock();
-        if self.sleepers.active() > 0 || threads.blocked().any(|it| !it.may_be_abandoned) {
+        // A blocked task may be waiting for a delayed task or a future, which can no longer finish.
+        delayed.into_iter().for_each(|(header, task)| _ = catch(header.origin, || drop(task)));
+        // A task that must run cannot start while an abandoned one of its sequence goes on.
+        let is_needed = |task: &&BlockedTask| {
+            !task.may_be_abandoned
+                || task.sequence.iter().any(SequenceState::has_tasks_after_dropping_skipped)
+        };
+        if blocked.iter().filter(is_needed).count() > 0 {
+            let in_use: Vec<_> =
+                blocked.iter().flat_map(|it| &it.sequence).map(|it| it.id()).collect();
+            self.service.owned.end_all_but_those_of(&in_use);
             return false;
         }
-        let abandoned: Vec<_> =
-            threads.blocked().map(|it| it.status.sequence.lock().clone()).collect();
-        drop(threads);
-        // A task that must run cannot start while an abandoned one of its sequence goes on.
-        let is_needed = abandoned.iter().flatten().any(|it| it.has_tasks_after_dropping_skipped());
-        !is_needed && !self.has_jobs() && self.held.lock().is_empty()
+        self.blocked_if_at_rest().is_some_and(|tasks| tasks.iter().all(|it| it.may_be_abandoned))
     }
+
+    /// The blocked tasks, if no task is running besides, and none could.
+    fn blocked_if_at_rest(&self) -> Option<Vec<BlockedTask>> {
+        // Under this lock no thread begins or ceases to block.
+        let threads = self.threads.lock();
+        let is_at_rest =
+            !self.has_jobs() && self.sleepers.active() == 0 && self.held.lock().is_empty();
+        let blocked = threads.blocked().map(|thread| BlockedTask {
+            sequence: thread.status.sequence.lock().clone(),
+            may_be_abandoned: thread.may_be_abandoned,
+        });
+        is_at_rest.then(|| blocked.collect())
+    }
+}
+
+struct BlockedTask {
+    sequence: Option<Arc<SequenceState>>,
+    may_be_abandoned: bool,
 }

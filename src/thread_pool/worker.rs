@@ -60,6 +60,7 @@ pub(crate) fn blocking<R>(wait: impl FnOnce() -> R) -> R {
     }
 
     let worker = Worker::with_current(Rc::clone);
+    worker.iter().for_each(|worker| worker.forget_last_sequence());
     let _unblock = worker.filter(|it| it.pool.block(it.index, |_| true)).map(Unblock);
     wait()
 }
@@ -228,9 +229,7 @@ impl Worker {
         if !header.is(Flag::AbandonedByStop) {
             return run();
         }
-        if !self.is_in_turn.get() {
-            self.forget_sequence();
-        }
+        self.forget_last_sequence();
         self.pool.threads.lock().all[self.index].may_be_abandoned = true;
         self.pool.tell_stop();
         run();
@@ -240,15 +239,16 @@ impl Worker {
         self.was_replaced.set(self.was_replaced.get() || self.pool.is_closed());
     }
 
-    fn forget_sequence(&self) {
-        let last = self.status.sequence.lock().take();
+    /// A stop must know which sequence, if any, a blocked or abandoned task belongs to.
+    fn forget_last_sequence(&self) {
+        let last = self.status.sequence.lock().take_if(|_| !self.is_in_turn.get());
         drop(last);
     }
 
     /// Returns true once it has been woken to search, and false if it is to exit.
     fn sleep(&self, role: Role) -> bool {
         let (pool, index) = (&*self.pool, self.index);
-        self.forget_sequence();
+        self.forget_last_sequence();
         pool.shared.iter().chain([&pool.local[self.home]]).for_each(|queue| queue.trim());
         pool.service.trim();
         pool.buffers.trim();

@@ -11,14 +11,17 @@ use crate::support::{pool, result_of, wait_until};
 #[test]
 fn one_worker_runs_any_number_of_blocked_tasks_and_one_more() {
     let (pool, all) = (pool(1), Arc::new(Barrier::new(21)));
+    let started = Arc::new(AtomicUsize::new(0));
     let meet = || {
-        let all = Arc::clone(&all);
-        move || _ = all.wait()
+        let (all, started) = (Arc::clone(&all), Arc::clone(&started));
+        move || _ = (started.fetch_add(1, SeqCst), all.wait())
     };
     for _ in 0..10 {
         pool.runner().task(meet()).may_block().post().unwrap();
         pool.runner().sequence().task_runner().task(meet()).may_block().post().unwrap();
     }
+    // A pool keeps no order, and the last task would keep the worker from those that it overtook.
+    wait_until(|| started.load(SeqCst) == 20);
     result_of(pool.runner().task(meet()).call());
 }
 

@@ -80,3 +80,56 @@ fn many_paused_sequences_resume_in_the_order_of_their_tasks() {
     run_here();
     assert!(log.take().into_iter().eq((0..30_000).map(|number| number.to_string())));
 }
+
+#[test]
+fn its_tasks_keep_their_places_through_changes_of_priority() {
+    let (main, log) = (MessageLoop::new(), Log::new());
+    let (plain, sequence) = (main.task_runner(), local().sequence());
+    sequence.task_runner().post_task(log.task("1")).unwrap();
+    plain.post_task(log.task("2")).unwrap();
+    sequence.task_runner().post_task(log.task("3")).unwrap();
+    for priority in [Priority::Idle, Priority::Normal, Priority::High, Priority::Normal] {
+        sequence.set_priority(priority);
+        // The loop follows the change as it makes the list.
+        assert_eq!(local().pending().tasks().len(), 3);
+    }
+    run_here();
+    log.expect(&["1", "2", "3"]);
+}
+
+#[test]
+fn a_promoted_timeout_stays_behind_an_earlier_result() {
+    let (main, log) = (MessageLoop::new(), Log::new());
+    let (plain, sequence) = (main.task_runner(), local().sequence());
+    sequence.set_priority(Priority::Idle);
+    sequence.task_runner().task(log.task("timeout")).at(plain.now()).post().unwrap();
+    plain
+        .task(move || sequence.set_priority(Priority::Normal))
+        .priority(Priority::High)
+        .post()
+        .unwrap();
+    plain.post_task(log.task("result")).unwrap();
+    run_here();
+    log.expect(&["result", "timeout"]);
+}
+
+#[test]
+fn the_listing_tells_of_a_pause_before_the_task_has_had_its_turn() {
+    let _main = MessageLoop::new();
+    let sequence = local().sequence();
+    let _paused = sequence.pause();
+    sequence.task_runner().post_task(|| {}).unwrap();
+    assert_eq!(local().pending().tasks()[0].reason, PendingReason::Paused);
+}
+
+#[test]
+fn a_post_to_an_urgent_sequence_overtakes_the_tasks_in_line() {
+    let (main, log) = (MessageLoop::new(), Log::new());
+    let (plain, sequence) = (main.task_runner(), local().sequence());
+    let urgent = sequence.task_runner();
+    plain.post_task(move || urgent.post_task(log.task("urgent")).unwrap()).unwrap();
+    plain.post_task(log.task("plain")).unwrap();
+    sequence.set_priority(Priority::High);
+    run_here();
+    log.expect(&["urgent", "plain"]);
+}

@@ -208,3 +208,29 @@ fn dropping_a_sequence_ends_nothing() {
     result_of(call);
     log.expect(&["ran"]);
 }
+
+#[test]
+fn sweeping_out_cancelled_tasks_loses_none_that_is_posted_meanwhile() {
+    for in_sequence in [true, false].repeat(10) {
+        let (pool, ran) = (pool(1), Arc::new(AtomicUsize::new(0)));
+        let (any, sequence) = (pool.runner(), pool.runner().sequence().task_runner());
+        let post = || {
+            let ran = Arc::clone(&ran);
+            let task = move || _ = ran.fetch_add(1, SeqCst);
+            if in_sequence { sequence.task(task) } else { any.task(task) }
+                .post_cancelable()
+                .unwrap()
+        };
+        let busy = occupy(&sequence);
+        let doomed: Vec<_> = (0..5_000).map(|_| post()).collect();
+        let kept = thread::scope(|scope| {
+            let canceller = scope.spawn(|| doomed.iter().for_each(|task| assert!(task.cancel())));
+            // Slowly, or the cancelled tasks would never be a fair part of all.
+            let keep = |_: &_| (post(), (0..20).for_each(|_| thread::yield_now())).1;
+            (0..2_000).take_while(|_| !canceller.is_finished()).inspect(keep).count()
+        });
+        drop(busy);
+        pool.stop().unwrap();
+        assert_eq!(ran.load(SeqCst), kept);
+    }
+}

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use message_loop::{OnStop, PostError, Priority, StopError, sleep};
+use message_loop::{LoopOptions, OnStop, PostError, Priority, SequenceBound, StopError, sleep};
 
 use crate::common::{HOUR, Log, PATIENCE, ms, occupy, on_drop, owning};
 use crate::support::{
-    assert_dropped, on_each_parent, pool, release_when_closed, result_of, wait_until,
+    assert_dropped, on_each_parent, pool, pool_with, release_when_closed, result_of, wait_until,
 };
 
 #[test]
@@ -193,4 +193,91 @@ fn a_pool_may_be_stopped_by_its_own_task() {
     has_ended.recv_timeout(PATIENCE).unwrap();
     log.expect(&["accepted"]);
     wait_until(|| runner.post_task(|| {}).is_err());
+}
+
+#[test]
+fn a_stop_ends_what_a_blocked_task_waits_for_in_vain() {
+    let (pool, log) = (pool(1), Log::new());
+    let (runner, sequence) = (pool.runner(), pool.runner().sequence().task_runner());
+    let (suspended, is_suspended) = mpsc::channel();
+    let endless = || {
+        let suspended = suspended.clone();
+        async move {
+            suspended.send(()).unwrap();
+            sleep(HOUR).await;
+        }
+    };
+    let mut awaited = vec![runner.spawn(endless()), sequence.spawn(endless())];
+    is_suspended.iter().take(2).for_each(drop);
+    awaited
+        .extend([runner.task(|| ()).delay(HOUR).call(), sequence.task(|| ()).delay(HOUR).call()]);
+    let busy = occupy(&sequence);
+    let wait = move || {
+        awaited.into_iter().flatten().for_each(assert_dropped);
+        log.push("returned");
+    };
+    runner.post_task(wait).unwrap();
+    release_when_closed(runner.sequence().task_runner(), busy);
+    pool.stop_timeout(PATIENCE / 10).unwrap();
+    log.expect(&["returned"]);
+}
+
+#[test]
+fn a_stop_leaves_a_blocked_sequence_its_values() {
+    let (pool, log) = (pool(1), Log::new());
+    let (runner, sequence) = (pool.runner(), pool.runner().sequence().task_runner());
+    let value = SequenceBound::new(&sequence, move || on_drop(log.task("dropped"))).unwrap();
+    let later = runner.spawn(sleep(HOUR)).unwrap();
+    sequence.post_task(move || assert_dropped(later)).unwrap();
+    value.post(move |_| log.push("used")).unwrap();
+    pool.stop_timeout(PATIENCE / 10).unwrap();
+    log.expect(&["used", "dropped"]);
+}
+
+#[test]
+fn a_destructor_that_a_stop_runs_may_block() {
+    let (pool, log) = (pool(1), Log::new());
+    let (runner, (release, released)) =
+        (pool.runner().sequence().task_runner(), mpsc::sync_channel::<()>(0));
+    runner.task(move || released.iter().for_each(drop)).on_stop(OnStop::Abandon).post().unwrap();
+    release.send(()).unwrap();
+    let saved = runner.task(log.task("saved")).call();
+    let wait = move || {
+        drop(release);
+        result_of(saved);
+        // This takes the tokens with which the workers unpark the thread as they fall asleep.
+        (0..20).for_each(|_| thread::park_timeout(ms(5)));
+    };
+    runner.task(owning(on_drop(wait))).on_stop(OnStop::Skip).post().unwrap();
+    pool.stop_timeout(PATIENCE / 10).unwrap();
+    log.expect(&["saved"]);
+}
+
+#[test]
+fn a_pool_is_freed_even_if_its_sequences_are_used_after_the_stop() {
+    let alive = Arc::new(());
+    let owned = Arc::clone(&alive);
+    let pool = pool_with(1, LoopOptions::new().slow_tasks(HOUR, HOUR, move |_| _ = &owned));
+    let sequence = pool.runner().sequence();
+    let held = (sequence.pause(), sequence.task_runner().raise_barrier());
+    sequence.task_runner().post_task(|| {}).unwrap();
+    pool.stop().unwrap();
+    sequence.set_priority(Priority::High);
+    sequence.close();
+    drop((held, sequence));
+    assert_eq!(Arc::strong_count(&alive), 1);
+}
+
+#[test]
+fn an_abandoned_future_is_dropped_when_it_suspends() {
+    let (pool, (release, released)) = (pool(1), mpsc::sync_channel::<()>(0));
+    let future = async move {
+        released.into_iter().for_each(drop);
+        std::future::pending::<()>().await;
+    };
+    let handle = pool.runner().task(|| future).on_stop(OnStop::Abandon).spawn().unwrap();
+    release.send(()).unwrap();
+    pool.stop().unwrap();
+    drop(release);
+    assert_dropped(handle);
 }

@@ -264,8 +264,9 @@ impl<T> Items<T> {
         self.entries.get_mut(id).map(|entry| entry.proxy = Some(proxy)).is_some()
     }
 
+    /// It counts an item that has been posted since the lock was taken.
     pub(crate) fn contains(&mut self, id: ItemId) -> bool {
-        self.entries.get_mut(id).is_some()
+        self.entries.get_mut(id).is_some() || !self.receiver.has_read(id)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -2,6 +2,7 @@
 //! them when it closes, as a loop drops its locals.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use crate::sync::Mutex;
@@ -42,8 +43,16 @@ impl OwnedValues {
 
     /// Ends the values of one owner, the newest first.
     pub(crate) fn end_those_of(&self, owner: usize) {
-        let range = (owner, 0)..=(owner, u64::MAX);
-        let values: Vec<_> = self.0.lock().values.extract_if(range, |_, _| true).collect();
+        self.end_some((owner, 0)..=(owner, u64::MAX), &[]);
+    }
+
+    pub(crate) fn end_all_but_those_of(&self, owners: &[usize]) {
+        self.end_some(.., owners);
+    }
+
+    fn end_some(&self, range: impl RangeBounds<(usize, u64)>, spared: &[usize]) {
+        let is_ended = |(owner, _): &_, _: &mut _| !spared.contains(owner);
+        let values: Vec<_> = self.0.lock().values.extract_if(range, is_ended).collect();
         values.iter().rev().for_each(|(_, value)| value.end());
     }
 

@@ -9,6 +9,7 @@
 //! sequence lists its items, so that closing it or changing its priority searches no others.
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{CancelableQueue, Item, ItemId, Items, Tag};
@@ -118,6 +119,15 @@ impl<T> CancelableQueue<T> {
         }
     }
 
+    /// The sequences that items belong to, by the generation of each item's proxy.
+    pub(crate) fn sequences_by_proxy(&self) -> HashMap<u64, Arc<SequenceState>> {
+        let mut items = self.state.lock();
+        let entries = items.entries.iter_from(0);
+        entries
+            .filter_map(|(_, it)| Some((it.proxy?.generation, it.item.sequence()?.clone())))
+            .collect()
+    }
+
     /// Gives the items other proxies, unless they have been taken back.
     pub(crate) fn replace_proxies(&self, proxies: impl Iterator<Item = (ItemId, Key)>) {
         let mut items = self.state.lock();
@@ -134,6 +144,17 @@ impl<T> Items<T> {
     pub(crate) fn take_those_of(&mut self, sequence: &SequenceState) -> Vec<(Header, T)> {
         let mut ids: Vec<_> = sequence.items.lock().iter().map(|&(_, id)| id).collect();
         ids.sort_unstable();
+        self.take(ids)
+    }
+
+    /// Takes back all items that wait for a deadline, in the order of posting.
+    pub(crate) fn take_delayed(&mut self) -> Vec<(Header, T)> {
+        let delayed = self.entries.iter_from(0).filter(|(_, it)| it.item.deadline.is_some());
+        let ids = delayed.map(|(id, _)| id).collect();
+        self.take(ids)
+    }
+
+    fn take(&mut self, ids: Vec<ItemId>) -> Vec<(Header, T)> {
         let take = |id| Some((self.entries.get_mut(id)?.item.header, self.remove(id)?));
         ids.into_iter().filter_map(take).collect()
     }

@@ -105,6 +105,12 @@ impl SetAside {
         self.note_change();
     }
 
+    /// Removes the tickets that wait for `sequence`. The caller gives its tasks new ones.
+    pub(super) fn forget(&mut self, sequence: &SequenceState) {
+        self.sequences.clear(sequence);
+        self.note_change();
+    }
+
     /// A task that has been here before keeps its `rank`. Zero gives it a new one.
     pub(super) fn push(&mut self, entry: Entry, rank: u64, gate: Option<Weak<dyn Gate>>) {
         let address = |gate: &Option<Weak<dyn Gate>>| gate.as_ref().map(|it| it.as_ptr().addr());
@@ -164,17 +170,21 @@ impl SetAside {
         found.map(|(rank, entry)| (entry, rank)).expect("it was just found")
     }
 
-    /// All tasks in the order in which they would run, each with what its callback or its sequence
-    /// makes it wait for.
+    /// All tasks in the order in which they would run, each with what its callback makes it wait for.
     pub(super) fn list(&self) -> impl Iterator<Item = (&Entry, PendingReason)> {
-        let mut all: Vec<_> = self.sequences.list().collect();
+        let of_sequences = self.sequences.list();
+        let mut all: Vec<_> =
+            of_sequences.map(|(rank, it)| (*rank, it, PendingReason::Ready)).collect();
         for line in &self.lines {
             let reason = if line.is_open() { PendingReason::Ready } else { PendingReason::Nested };
             let tasks = line.tasks.iter().map(|(rank, entry)| (*rank, entry));
             let tasks = tasks.chain(line.front.values().map(|entry| (0, entry)));
             all.extend(tasks.map(|(rank, entry)| (rank, entry, reason)));
         }
-        all.sort_by_key(|(rank, entry, _)| run_order(*rank, entry.header));
+        all.sort_by_key(|&(rank, Entry { header, .. }, _)| match header.is(Flag::Front) {
+            true => (0, run_order(rank, *header)),
+            false => (header.place(), run_order(rank, *header)),
+        });
         all.into_iter().map(|(_, entry, reason)| (entry, reason))
     }
 

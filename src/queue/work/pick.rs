@@ -223,7 +223,11 @@ impl WorkQueue {
         self.collect(None);
         let rules = Rules { nested, barrier: self.barrier, limit: NO_LIMIT };
         let listed = PendingTask::new;
-        let mut tasks = Vec::new();
+        let (mut tasks, sequences) = (Vec::new(), self.incoming.cancelable.sequences_by_proxy());
+        let held_by_sequence = |entry: &Entry| match entry.body {
+            Body::Ticket(key) => sequences.get(&key.generation)?.holds_on_loop(entry.header),
+            Body::Task(_) => None,
+        };
         for queue in &mut self.ready {
             // That merges the queues, and keeps the order.
             while let Some((header, from)) = queue.first_in_line(true)
@@ -237,7 +241,7 @@ impl WorkQueue {
                 header if rules.waits_for_outermost(header) => {
                     listed(header, PendingReason::Nested)
                 }
-                header => listed(header, reason),
+                header => listed(header, held_by_sequence(entry).unwrap_or(reason)),
             }));
         }
         let now = self.incoming.clock.now();

@@ -144,10 +144,15 @@ impl ReadyQueue {
     #[inline(always)]
     pub(super) fn first(&mut self, rules: Rules) -> Option<(Header, Queue)> {
         let in_line = self.first_in_line(true).filter(|(header, _)| header.place() < rules.limit);
+        // A task that came here with its sequence, from another priority, has not had its turn. If it
+        // shares its place it was delayed, and fell due after the plain tasks there were posted.
+        let precedes = |aside: Header, (first, queue): (Header, Queue)| {
+            let wins_tie = queue == Queue::Collected || !aside.is(Flag::Proxy);
+            aside.place() < first.place() + u64::from(wins_tie)
+        };
         if !self.aside.is_empty()
             && let Some(header) = self.aside.first(rules)
-            // A task that came here with its sequence, from another priority, has not had its turn.
-            && (header.is(Flag::Front) || in_line.is_none_or(|(it, _)| header.place() <= it.place()))
+            && (header.is(Flag::Front) || in_line.is_none_or(|first| precedes(header, first)))
         {
             return Some((header, Queue::Aside));
         }

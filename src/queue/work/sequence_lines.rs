@@ -8,7 +8,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::ready::{Entry, Rules};
-use crate::PendingReason;
 use crate::sequence::SequenceState;
 use crate::task::{Header, Place};
 
@@ -58,9 +57,21 @@ impl SequenceLines {
     }
 
     pub(super) fn review(&mut self, sequence: &SequenceState) {
+        self.change_those_of(sequence, |_| ());
+    }
+
+    pub(super) fn clear(&mut self, sequence: &SequenceState) {
+        self.change_those_of(sequence, VecDeque::clear);
+    }
+
+    fn change_those_of(
+        &mut self,
+        sequence: &SequenceState,
+        change: fn(&mut VecDeque<(u64, Entry)>),
+    ) {
         let lines = self.lines.range((sequence.id(), 0)..=(sequence.id(), u64::MAX));
         for key in lines.map(|(&key, _)| key).collect::<Vec<_>>() {
-            self.change(key, |_| ());
+            self.change(key, change);
         }
     }
 
@@ -75,14 +86,8 @@ impl SequenceLines {
         self.retain(|_| true);
     }
 
-    pub(super) fn list(&self) -> impl Iterator<Item = (u64, &Entry, PendingReason)> {
-        self.lines.values().flat_map(|Line { sequence, tasks }| {
-            let unheld =
-                if sequence.is_running() { PendingReason::Nested } else { PendingReason::Ready };
-            tasks
-                .iter()
-                .map(move |(rank, it)| (*rank, it, sequence.holds(it.header).unwrap_or(unheld)))
-        })
+    pub(super) fn list(&self) -> impl Iterator<Item = &(u64, Entry)> {
+        self.lines.values().flat_map(|line| &line.tasks)
     }
 
     /// Changes a line's tasks, and then decides again whether it is open.

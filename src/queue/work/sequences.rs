@@ -22,7 +22,7 @@ impl WorkQueue {
         running: Running,
         id: ItemId,
     ) -> Option<Key> {
-        let is_held = sequence.is_running() || sequence.holds(running.header).is_some();
+        let is_held = sequence.holds_on_loop(running.header).is_some();
         (is_held && !self.draining).then(|| self.set_aside_for(sequence, running, id))
     }
 
@@ -58,6 +58,8 @@ impl WorkQueue {
         });
         // Tasks that fell due together share a place, and came in the order of their deadlines.
         in_line.sort_by_key(|(header, ..)| header.place());
+        // An old ticket would hold up the earlier tasks that come back to its line.
+        self.ready.iter_mut().for_each(|queue| queue.aside.forget(sequence));
         let mut moved = Vec::new();
         for (header, id, old) in in_line {
             drop(self.cancel(old));
