@@ -69,6 +69,8 @@ pub enum Step {
     Timer(Name, TimerStep),
     Future(Name, FutureStep),
     Idle(Name, IdleStep),
+    /// Each name stands for one sequence, from the program's start to its end.
+    Sequence(Name, SequenceStep),
 }
 
 #[derive(Debug)]
@@ -149,6 +151,16 @@ pub enum IdleStep {
     Drop,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SequenceStep {
+    Pause(Name),
+    Resume(Name),
+    Raise(Name),
+    Lift(Name),
+    SetPriority(Priority),
+    Close,
+}
+
 #[derive(Debug)]
 pub struct Run {
     pub is_nested: bool,
@@ -189,6 +201,9 @@ pub struct Options {
     pub priority: Priority,
     pub non_nestable: bool,
     pub passes_barriers: bool,
+    /// Only posts and futures have these two.
+    pub sequence: Option<Name>,
+    pub is_skipped_by_stop: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::program::{Filter, Name, Run, TaskId};
+use crate::program::{Filter, Name, Run, SequenceStep, TaskId};
 use crate::trace::{Fate, RunId, Sent};
 use crate::world::{Build, Callback, IdleHandler, Job, Reply, Script, World};
 
@@ -19,6 +19,7 @@ pub trait Scheduler: Send + Sync {
     fn drop_group(&self, group: Name);
     fn raise(&self, barrier: Name);
     fn lift(&self, barrier: Name);
+    fn change_sequence(&self, sequence: Name, step: SequenceStep);
     fn quit(&self, run: RunId);
     fn quit_when_idle(&self, run: RunId);
     fn elsewhere(&self, steps: &(dyn Fn() + Sync));

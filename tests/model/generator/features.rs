@@ -1,17 +1,19 @@
 //! The steps that use what is built on top of plain tasks.
 //!
 //! Where one call may drop several things, their order is unspecified, and so is where a panic
-//! goes. So keyed messages, replies and the members of a group have quiet destructors.
+//! goes. So keyed messages, replies, the members of a group and the tasks of a sequence that may be
+//! closed have quiet destructors.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use message_loop::Priority;
 
-use super::Generator;
+use super::{Generator, bare};
 use crate::program::{
     BoundStep, Callback, ChannelStep, Filter, FutureStep, HandlerStep, IdleStep, Name, Options,
-    Post, Reply, Step, Suspension, Task, TimerStep, When,
+    Panics, Post, Reply, SequenceStep, Step, Suspension, Task, TimerStep, When,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,13 +27,17 @@ pub enum Feature {
     Timer,
     Future,
     Idle,
+    Sequence,
 }
 
 impl Feature {
     /// From none to all of them. One that is listed more often is used more often.
     pub fn choose(rng: &mut Rng, is_large: bool) -> Vec<Self> {
         use Feature::*;
-        let all = [Flush, Reply, Group, Handler, Handler, Channel, Bound, Timer, Future, Idle];
+        let all = [
+            Flush, Reply, Group, Handler, Handler, Channel, Bound, Timer, Future, Idle, Sequence,
+            Sequence,
+        ];
         // Each task that begins during a flush lists all the others, which is too slow for a flood.
         let allowed = &all[usize::from(is_large)..];
         let count = [0, 1, 1, 2, 2, 3, 3, 4, 6, 20][rng.usize(..10)];
@@ -90,6 +96,11 @@ impl Generator<'_> {
                 Step::Bound(name, BoundStep::Call(self.task(depth).into()))
             }
             Feature::Bound => self.chance(30).then_some(Step::Bound(name, BoundStep::Drop))?,
+            Feature::Sequence if adds_task && self.rng.bool() => {
+                let task = self.task(depth);
+                Step::Post(bare(self.with_destination(task)))
+            }
+            Feature::Sequence => Step::Sequence(name, self.sequence_step()),
             Feature::Timer => Step::Timer(name, self.timer_step()),
             Feature::Future => Step::Future(name, self.future_step()),
             Feature::Idle if self.rng.bool() => Step::Idle(name, IdleStep::Detach),
@@ -103,7 +114,7 @@ impl Generator<'_> {
 
     fn make(&mut self, feature: Feature, name: Name, depth: usize) -> Option<Step> {
         Some(match feature {
-            Feature::Reply | Feature::Group | Feature::Flush => return None,
+            Feature::Reply | Feature::Group | Feature::Flush | Feature::Sequence => return None,
             Feature::Handler => {
                 Step::Handler(name, HandlerStep::Make(self.callback(depth, 0, true)))
             }
@@ -123,7 +134,10 @@ impl Generator<'_> {
             Feature::Future => {
                 let count = self.rng.usize(..5);
                 let suspensions = (0..count).map(|_| self.suspension()).collect();
-                let callback = self.callback(depth, count + 1, true);
+                let Callback { capture, calls } =
+                    Arc::into_inner(self.callback(depth, count + 1, true)).unwrap();
+                let capture = self.with_destination(Arc::into_inner(capture).unwrap());
+                let callback = Callback { capture: capture.into(), calls }.into();
                 Step::Future(name, FutureStep::Spawn(callback, suspensions))
             }
             Feature::Idle => {
@@ -145,12 +159,40 @@ impl Generator<'_> {
     }
 
     fn post(&mut self, depth: usize, has_reply: bool, group: Option<Name>) -> Post {
-        let task = self.quiet_task(depth).into();
+        let task = self.quiet_task(depth);
         let reply = has_reply.then(|| Reply {
             task: self.quiet_task(depth).into(),
             from_worker: self.chance(self.rates.elsewhere * 2),
         });
-        Post { task, reply, group }
+        let stays = reply.as_ref().is_none_or(|reply| !reply.from_worker);
+        Post { task: if stays { self.with_destination(task) } else { task }.into(), reply, group }
+    }
+
+    /// Gives a post or a future the options that only those have.
+    pub(super) fn with_destination(&mut self, mut task: Task) -> Task {
+        task.options.is_skipped_by_stop = self.chance(self.rates.skipped);
+        if self.features.contains(&Feature::Sequence) && self.chance(self.rates.in_sequence) {
+            task.options.sequence = Some(self.name());
+            if self.rates.close > 0 {
+                task.posts_when_dropped = None;
+                task.panics.take_if(|panics| *panics == Panics::InDestructor);
+            }
+        }
+        task
+    }
+
+    fn sequence_step(&mut self) -> SequenceStep {
+        let guard = usize::from(self.chance(20));
+        match self.rng.usize(..16) {
+            _ if self.chance(self.rates.close) => SequenceStep::Close,
+            0..2 => SequenceStep::Pause(guard),
+            2..6 => SequenceStep::Resume(guard),
+            6..8 => SequenceStep::Raise(guard),
+            8..11 => SequenceStep::Lift(guard),
+            11..13 => SequenceStep::SetPriority(Priority::Normal),
+            _ if self.rng.bool() => SequenceStep::SetPriority(Priority::High),
+            _ => SequenceStep::SetPriority(Priority::Idle),
+        }
     }
 
     fn key(&mut self) -> u64 {

@@ -46,6 +46,9 @@ pub fn generate(rng: &mut Rng) -> Program {
         native: if has_driver { rate(30) } else { 0 },
         keyed: rate(100),
         front: rate(30),
+        in_sequence: rate(90).max(20),
+        close: rate(10).saturating_sub(3),
+        skipped: rate(30),
         zero_delay: if has_zero_delays { rate(30) } else { 0 },
     };
     let mut generator = Generator {
@@ -90,6 +93,9 @@ struct Rates {
     native: u32,
     keyed: u32,
     front: u32,
+    in_sequence: u32,
+    close: u32,
+    skipped: u32,
     /// Of timers and sleeps. It is unspecified where in the order those go, so few programs have any.
     zero_delay: u32,
 }
@@ -164,7 +170,8 @@ impl Generator<'_> {
             let id = self.some_id();
             if self.chance(70) { Step::Cancel(id) } else { Step::AskIfPending(id) }
         } else {
-            Step::Post(bare(self.task(depth)))
+            let task = self.task(depth);
+            Step::Post(bare(self.with_destination(task)))
         }
     }
 
@@ -261,6 +268,7 @@ impl Generator<'_> {
             },
             non_nestable: self.chance(self.rates.non_nestable),
             passes_barriers: self.chance(self.rates.passes),
+            ..Options::default()
         };
         Task {
             id,

@@ -5,6 +5,7 @@ mod objects;
 mod owner;
 mod posts;
 mod run;
+mod sequence;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -24,7 +25,7 @@ pub use owner::execute;
 
 use self::flush::Flush;
 use self::posts::{LocalHandle, is_accepted, with_options};
-use crate::program::{Host, Name, Run, TaskId};
+use crate::program::{Host, Name, Run, SequenceStep, TaskId};
 use crate::scheduler::{
     Bound, Channel, Handler, JoinHandle, Scheduler, Sleep, Subscription, Timer,
 };
@@ -43,6 +44,7 @@ struct Real {
     woken: Arc<AtomicBool>,
     handles: Mutex<HashMap<TaskId, TaskHandle>>,
     barriers: Mutex<HashMap<Name, Barrier>>,
+    sequences: Mutex<sequence::Sequences>,
     quits: Mutex<Vec<run::Quit>>,
     flush: Mutex<Option<Flush>>,
 }
@@ -121,6 +123,10 @@ impl Scheduler for Real {
 
     fn lift(&self, barrier: Name) {
         self.barriers.lock().unwrap().remove(&barrier);
+    }
+
+    fn change_sequence(&self, sequence: Name, step: SequenceStep) {
+        self.take_sequence_step(sequence, step);
     }
 
     fn quit(&self, run: RunId) {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use message_loop::{
-    LocalTaskHandle, PostError, ReplyHandle, TaskBuilder, TaskError, TaskHandle, TaskRunner, Thread,
+    LocalTaskHandle, OnStop, PostError, ReplyHandle, TaskBuilder, TaskError, TaskHandle,
+    TaskRunner, Thread,
 };
 
 use super::{Real, home, is_home};
@@ -44,9 +45,14 @@ pub fn fate(result: Result<(), TaskError>) -> Fate {
     }
 }
 
+fn is_local(task: &Task) -> bool {
+    task.local && task.options.sequence.is_none() && is_home()
+}
+
 impl Real {
     fn prepare<'a, R, F>(&self, task: &Task, post: TaskBuilder<'a, R, F>) -> TaskBuilder<'a, R, F> {
         let post = with_options!(post, task.options);
+        let post = if task.options.is_skipped_by_stop { post.on_stop(OnStop::Skip) } else { post };
         match task.when {
             When::Now => post,
             When::Delay(delay) => post.delay(delay),
@@ -58,7 +64,7 @@ impl Real {
 
     pub(super) fn post_task(&self, job: Job, group: Option<Name>) -> Result<(), PostError> {
         let (task, group) = (Arc::clone(&job.task), group.map(|name| home().group(name)));
-        if task.local && is_home() {
+        if is_local(&task) {
             let home = home();
             let post = self.prepare(&task, home.runner.task(|| job.run()));
             match group {
@@ -69,7 +75,8 @@ impl Real {
                 None => post.post()?,
             }
         } else {
-            let post = self.prepare(&task, self.runner().task(|| job.run()));
+            let runner = self.runner_for(&task);
+            let post = self.prepare(&task, runner.task(|| job.run()));
             match group {
                 Some(group) => post.post_in(&group)?,
                 None if task.cancelable => {
@@ -90,7 +97,7 @@ impl Real {
     ) -> Result<(), PostError> {
         let task = Arc::clone(&job.task);
         let worker = reply.from_worker.then(|| Thread::spawn("worker").unwrap());
-        let runner = worker.as_ref().map_or_else(|| self.runner().clone(), Thread::task_runner);
+        let runner = worker.as_ref().map_or_else(|| self.runner_for(&task), Thread::task_runner);
         let mut post = self.prepare(&task, TaskRunner::task(&runner, || job.run()));
         if worker.is_some() && !task.when.is_immediate() {
             // The worker is on real time, and must stop first.
@@ -112,11 +119,11 @@ impl Real {
     pub(super) fn spawn_future(&self, script: Script) -> Option<Box<dyn JoinHandle>> {
         let task = Arc::clone(script.callback.task());
         let is_plain = task.options == Default::default() && task.when == When::Now;
-        let handle = match (task.local && is_home(), is_plain) {
+        let handle = match (is_local(&task), is_plain) {
             (true, true) => home().runner.spawn_local(script),
             (true, false) => self.prepare(&task, home().runner.task(|| script)).spawn_local(),
             (false, true) => self.runner().spawn(script),
-            (false, false) => self.prepare(&task, self.runner().task(|| script)).spawn(),
+            (false, false) => self.prepare(&task, self.runner_for(&task).task(|| script)).spawn(),
         };
         is_accepted(&handle).then(|| Box::new(handle.unwrap()) as _)
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Model;
 use super::queue::{Entry, Time, Work};
-use crate::program::{Options, Panics, TaskId};
+use crate::program::{Name, Options, Panics, TaskId};
 use crate::scheduler::{self, JoinHandle};
 use crate::trace::Fate;
 use crate::world::Script;
@@ -54,7 +54,7 @@ fn is_poll_of(entry: &Entry, id: TaskId) -> bool {
 
 pub fn spawn(model: &Model, script: Script) -> Option<Box<dyn JoinHandle>> {
     let (handle, mut state) = (Handle::new(model, &script), model.state());
-    if state.queue.is_closed {
+    if state.queue.refuses(handle.options) {
         return None;
     }
     state.queue.push(Work::Poll, Some(handle.id), handle.options, script.callback.task().when);
@@ -77,6 +77,22 @@ pub fn poll(model: &Model, id: TaskId) {
     };
     model.state().futures.fates.insert(id, fate);
     model.state().queue.remove(|entry| is_poll_of(entry, id));
+}
+
+/// Drops some futures of a closed sequence, in any order.
+pub fn drop_those_of(model: &Model, sequence: Name, is_chosen: impl Fn(&Script) -> bool) {
+    let mut state = model.state();
+    let Futures { scripts, fates, .. } = &mut state.futures;
+    let is_dropped = |_: &TaskId, script: &mut Script| {
+        script.callback.task().options.sequence == Some(sequence) && is_chosen(script)
+    };
+    let dropped: Vec<_> = scripts.extract_if(is_dropped).collect();
+    fates.extend(dropped.iter().map(|(id, _)| (*id, Fate::Dropped)));
+    if dropped.len() > 1 && dropped.iter().any(|(_, script)| script.has_begun()) {
+        state.queue.mark_unspecified();
+    }
+    drop(state);
+    drop(dropped);
 }
 
 impl Wake for Handle {
@@ -122,8 +138,8 @@ impl Future for Sleep {
         let was_polled = std::mem::replace(&mut self.was_polled, true);
         let queue = &mut self.model.state().queue;
         if !was_polled {
-            let (_, of_task) = *queue.stack.last().unwrap();
-            let options = Options { non_nestable: false, ..of_task };
+            let (_, Options { priority, passes_barriers, .. }) = *queue.stack.last().unwrap();
+            let options = Options { priority, passes_barriers, ..Options::default() };
             let alarm = Work::Alarm(self.number, context.waker().clone());
             queue.arm(alarm, None, options, self.deadline);
         }

@@ -7,6 +7,7 @@ mod mailbox;
 mod posts;
 mod queue;
 mod run;
+mod sequence;
 mod timer;
 
 use std::collections::HashMap;
@@ -15,7 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use self::queue::{Queue, Work};
-use crate::program::{Ending, Name, Options, Program, Run, TaskId};
+use crate::program::{Ending, Name, Options, Program, Run, SequenceStep, TaskId};
 use crate::scheduler::{
     Bound, Channel, Handler, JoinHandle, Scheduler, Sleep, Subscription, Timer,
 };
@@ -133,13 +134,13 @@ impl Scheduler for Model {
     }
 
     fn cancel(&self, task: TaskId) -> bool {
-        let has_handle = posts::has_handle(&self.state(), task);
+        let has_handle = posts::ask_handle(&mut self.state(), task);
         has_handle && posts::cancel(self, task)
     }
 
     fn is_pending(&self, task: TaskId) -> bool {
-        let state = self.state();
-        posts::has_handle(&state, task) && posts::is_pending(&state, task)
+        let mut state = self.state();
+        posts::ask_handle(&mut state, task) && posts::is_pending(&state, task)
     }
 
     fn drop_group(&self, group: Name) {
@@ -154,6 +155,10 @@ impl Scheduler for Model {
 
     fn lift(&self, barrier: Name) {
         self.state().queue.barriers.remove(&barrier);
+    }
+
+    fn change_sequence(&self, sequence: Name, step: SequenceStep) {
+        sequence::change(self, sequence, step);
     }
 
     fn quit(&self, run: RunId) {

@@ -19,14 +19,15 @@ pub struct Posts {
 
 pub fn post(model: &Model, job: Job, reply: Option<Reply>, group: Option<Name>) -> bool {
     let mut state = model.state();
-    if state.queue.is_closed {
+    if state.queue.refuses(job.task.options) {
         return false;
     }
     let task = job.task.clone();
     if let Some(group) = group {
         state.posts.groups.entry(group).or_default().push(task.id);
     } else if task.cancelable {
-        let is_local = reply.is_some() || task.local && !state.is_elsewhere;
+        let is_local =
+            reply.is_some() || task.local && task.options.sequence.is_none() && !state.is_elsewhere;
         state.posts.handles.insert(task.id, is_local);
     }
     let goes_to_worker = reply.as_ref().is_some_and(|reply| reply.from_worker);
@@ -69,8 +70,32 @@ pub fn run_reply(model: &Model, task: TaskId, fate: Fate) {
     reply.expect("a cancel removes the entry too").run(fate);
 }
 
-pub fn has_handle(state: &State, task: TaskId) -> bool {
-    state.posts.handles.get(&task).is_some_and(|is_local| !(*is_local && state.is_elsewhere))
+/// For the work that one call drops, in any order.
+pub fn reply_to_dropped(state: &mut State, dropped: &[Work]) {
+    let mut tasks = Vec::new();
+    for work in dropped {
+        if let Work::Task(job) = work
+            && state.posts.replies.contains_key(&job.task.id)
+        {
+            tasks.push(&job.task);
+        }
+    }
+    if tasks.len() > 1 {
+        state.queue.mark_unspecified();
+    }
+    tasks.into_iter().for_each(|task| send_reply(state, task, Fate::Dropped));
+}
+
+/// Returns whether this thread has a handle for the task.
+pub fn ask_handle(state: &mut State, task: TaskId) -> bool {
+    let has_handle =
+        state.posts.handles.get(&task).is_some_and(|is_local| !(*is_local && state.is_elsewhere));
+    // The answer would show when a stop drops a task that it skips.
+    let is_skipped = |entry: &Entry| is_task(entry, task) && entry.options.is_skipped_by_stop;
+    if has_handle && state.queue.is_closed && state.queue.waiting.iter().any(is_skipped) {
+        state.queue.mark_unspecified();
+    }
+    has_handle
 }
 
 fn is_task(entry: &Entry, task: TaskId) -> bool {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use message_loop::Priority;
 
 use super::mailbox::Message;
+use super::sequence::Sequence;
 use crate::program::{Name, Options, TaskId, When};
 use crate::trace::{Fate, Trace};
 use crate::world::{Build, Job};
@@ -25,6 +26,8 @@ pub struct Entry {
     pub target: Option<TaskId>,
     place: Place,
     standing: Standing,
+    /// When the loop found it due, if it was delayed.
+    fell_due: Option<Time>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,6 +54,8 @@ pub enum Work {
     Poll,
     Alarm(usize, Waker),
     Flush,
+    /// Those that a closed sequence has left.
+    DropFutures(Name),
     /// What is left of an entry that was removed. The real loop may still give it a turn.
     Nothing,
 }
@@ -65,6 +70,7 @@ pub struct Queue {
     /// In the order of their places.
     pub waiting: Vec<Entry>,
     pub barriers: HashMap<Name, Place>,
+    pub sequences: HashMap<Name, Sequence>,
     /// The target and options of each task and callback that is running, outermost first.
     pub stack: Vec<(Option<TaskId>, Options)>,
     last_place: Place,
@@ -89,9 +95,38 @@ impl Queue {
         entry.target.is_some() && self.stack.iter().any(|(target, _)| *target == entry.target)
     }
 
+    fn sequence(&self, options: Options) -> Option<&Sequence> {
+        self.sequences.get(&options.sequence?)
+    }
+
+    pub fn refuses(&self, options: Options) -> bool {
+        self.is_closed || self.sequence(options).is_some_and(|sequence| sequence.is_closed)
+    }
+
+    fn priority(&self, options: Options) -> Priority {
+        let of_sequence = self.sequence(options).map(|sequence| sequence.priority);
+        of_sequence.filter(|priority| *priority != Priority::Normal).unwrap_or(options.priority)
+    }
+
+    fn waits_for_sequence(&self, &Entry { options, place, .. }: &Entry) -> bool {
+        let is_running = || self.stack.iter().any(|(_, outer)| outer.sequence == options.sequence);
+        let is_held = self.sequence(options).is_some_and(|sequence| sequence.holds(options, place));
+        options.sequence.is_some() && is_running() || is_held && !self.is_closed
+    }
+
+    /// Whether a task of `sequence` waits in line with another's that fell due at the same moment.
+    /// Their order is unspecified once a new priority has brought them together.
+    pub fn fell_due_with_others(&self, sequence: Name) -> bool {
+        let moments = |is_own| {
+            let chosen = move |entry: &&Entry| (entry.options.sequence == Some(sequence)) == is_own;
+            self.waiting.iter().filter(chosen).filter_map(|entry| entry.fell_due)
+        };
+        moments(true).any(|own| moments(false).any(|other| other == own))
+    }
+
     /// Adds work that owns no user code, so that a closed loop can drop it here.
     pub fn push_unless_closed(&mut self, work: Work, target: Option<TaskId>, options: Options) {
-        if !self.is_closed {
+        if !self.refuses(options) {
             self.push(work, target, options, When::Now);
         }
     }
@@ -118,10 +153,11 @@ impl Queue {
 
     fn insert(&mut self, work: Work, target: Option<TaskId>, options: Options, standing: Standing) {
         if !matches!(standing, Standing::Until(deadline) if deadline > self.now) {
-            self.race_with_unnoticed(|entry| entry.options.priority == options.priority);
+            let priority = self.priority(options);
+            self.race_with_unnoticed(|entry| entry.options.priority == priority);
         }
         let place = self.next_place();
-        self.waiting.push(Entry { work, options, target, place, standing });
+        self.waiting.push(Entry { work, options, target, place, standing, fell_due: None });
     }
 
     /// The place of a barrier, or of a quit from another thread.
@@ -139,7 +175,7 @@ impl Queue {
 
     pub fn look_at_clock(&mut self) {
         for entry in self.waiting.iter_mut().filter(|e| e.standing == Standing::Unnoticed) {
-            entry.standing = Standing::InLine;
+            (entry.standing, entry.fell_due) = (Standing::InLine, Some(self.now));
         }
         self.has_unnoticed = false;
         let now = self.now;
@@ -151,6 +187,7 @@ impl Queue {
         due.sort_by_key(due_at);
         for Entry { work, target, options, .. } in due {
             self.insert(work, target, options, Standing::InLine);
+            self.waiting.last_mut().unwrap().fell_due = Some(now);
         }
     }
 
@@ -164,9 +201,11 @@ impl Queue {
                 && (passes || barrier.is_none_or(|barrier| entry.place < *barrier))
                 && (!entry.options.non_nestable || self.stack.is_empty())
                 && !self.is_target_on_stack(entry)
+                && !self.waits_for_sequence(entry)
+                && !(self.is_closed && entry.options.is_skipped_by_stop)
         };
         let rank = |entry: &Entry| {
-            let line = match entry.options.priority {
+            let line = match self.priority(entry.options) {
                 Priority::High => 0,
                 Priority::Normal => 1,
                 Priority::Idle => 2,
@@ -179,7 +218,9 @@ impl Queue {
         if next.standing == Standing::Unnoticed && ready.count() > 1 {
             self.mark_unspecified();
         }
-        Some(self.waiting.remove(index))
+        let mut next = self.waiting.remove(index);
+        next.options.priority = self.priority(next.options);
+        Some(next)
     }
 
     /// Takes the work out of the entries that match. The caller drops it once it holds no lock.
@@ -189,12 +230,13 @@ impl Queue {
     }
 
     /// Whether the real loop may have spent a turn on an entry that still waits here: one that was
-    /// removed, or one whose target is on the stack.
+    /// removed, or one that waits for its target or its sequence.
     pub fn may_hide_bookkeeping(&self) -> bool {
         let is_in_line = |entry: &&Entry| !matches!(entry.standing, Standing::Until(_));
-        self.waiting
-            .iter()
-            .filter(is_in_line)
-            .any(|entry| matches!(entry.work, Work::Nothing) || self.is_target_on_stack(entry))
+        self.waiting.iter().filter(is_in_line).any(|entry| {
+            matches!(entry.work, Work::Nothing)
+                || self.is_target_on_stack(entry)
+                || self.waits_for_sequence(entry)
+        })
     }
 }

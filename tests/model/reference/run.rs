@@ -128,6 +128,7 @@ impl Model {
             Work::Poll => future::poll(self, id()),
             Work::Alarm(_, waker) => waker.wake(),
             Work::Flush => self.state().flush_result = Some(true),
+            Work::DropFutures(sequence) => future::drop_those_of(self, sequence, |_| true),
             Work::Nothing => {}
         });
         true

@@ -29,7 +29,8 @@ pub struct Job {
 
 impl Job {
     pub(super) fn new(world: &Arc<World>, task: &Arc<Task>) -> Self {
-        Self { world: Arc::clone(world), task: Arc::clone(task), may_be_dropped_late: false }
+        let may_be_dropped_late = task.options.is_skipped_by_stop;
+        Self { world: Arc::clone(world), task: Arc::clone(task), may_be_dropped_late }
     }
 
     pub fn run(self) {
@@ -164,6 +165,10 @@ pub struct Script {
 }
 
 impl Script {
+    pub fn has_begun(&self) -> bool {
+        self.callback.calls > 0
+    }
+
     fn suspension(&self) -> Option<Suspension> {
         self.suspensions.get(self.callback.calls.checked_sub(1)?).copied()
     }

@@ -10,7 +10,7 @@ use message_loop::RunLoop;
 pub use closures::{Build, Callback, IdleHandler, Job, Lent, Reply, Script};
 pub use objects::drop_local_objects;
 
-use crate::program::{Post, Run, Step};
+use crate::program::{Post, Run, SequenceStep, Step};
 use crate::scheduler::Scheduler;
 use crate::trace::{Event, RunId, Trace, catch};
 
@@ -91,6 +91,11 @@ impl World {
             Step::Channel(name, ref step) => self.use_channel(name, step),
             Step::Bound(name, ref step) => self.use_bound(name, step),
             Step::Future(name, ref step) => self.use_future(name, step),
+            // It is unspecified whether a stop still follows a new priority.
+            Step::Sequence(_, SequenceStep::SetPriority(_)) if self.is_stopping() => {}
+            Step::Sequence(name, step) => {
+                self.trace.in_any_order(|| scheduler.change_sequence(name, step));
+            }
             // The rest need the loop's thread.
             _ if !scheduler.is_on_loop_thread() => {}
             Step::DropGroup(group) => self.trace.in_any_order(|| scheduler.drop_group(group)),
@@ -118,10 +123,12 @@ impl World {
         // Replies and groups are not `Send`, so another thread posts the bare task.
         let is_here = self.scheduler.is_on_loop_thread();
         let reply = reply.as_ref().filter(|_| is_here).map(|reply| Reply::new(self, reply));
+        let has_reply = reply.is_some();
         let (job, group) = (Job::new(self, task), group.filter(|_| is_here));
         let post = || catch(|| self.scheduler.post(job, reply, group));
-        // A closed loop drops a task and its reply in either order.
-        let outcome = if self.is_stopping() { self.trace.in_any_order(post) } else { post() };
+        // A closed loop or sequence drops a task and its reply in either order.
+        let may_be_closed = self.is_stopping() || task.options.sequence.is_some() && has_reply;
+        let outcome = if may_be_closed { self.trace.in_any_order(post) } else { post() };
         self.log(Event::Posted(task.id, outcome));
     }
 
