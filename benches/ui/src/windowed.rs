@@ -82,6 +82,7 @@ pub fn measure_loop(workload: String, ui: TaskRunner) {
                 timer.start_repeating(Duration::from_millis(10));
                 timer.detach();
             });
+            assert!(FRAMES.load(Relaxed) > 0, "not even the first frame was counted");
             growth_of(|| FRAMES.load(Relaxed))
         }
         other => unreachable!("{other}"),
