@@ -9,6 +9,7 @@ mod cuts;
 mod futures;
 mod handlers;
 mod mpsc;
+mod pools;
 mod posts;
 mod replies;
 mod stall;

@@ -23,7 +23,7 @@ const RESCUE_INTERVAL: Duration = Duration::from_micros(25);
 const GRACE: Duration = Duration::from_micros(2);
 
 /// If a chain of such jobs goes on for this many looks, the looks become this rare.
-const LOOKS_BEFORE_NAPS: u32 = 8;
+const LOOKS_BEFORE_NAPS: u32 = if cfg!(message_loop_loom) { 0 } else { 8 };
 const NAP: Duration = Duration::from_micros(50);
 
 /// The queue whose first job is next, and that job's priority.

@@ -18,7 +18,7 @@ use crate::thread::ThreadSettings;
 use crate::unwind::ignore_panic;
 
 /// How many threads a pool may have beyond its workers.
-pub(super) const EXTRA_THREADS: usize = 256;
+pub(super) const EXTRA_THREADS: usize = if cfg!(message_loop_loom) { 0 } else { 256 };
 
 pub(crate) struct Threads {
     settings: ThreadSettings,
@@ -142,5 +142,25 @@ impl Pool {
 fn warn_of_failure(result: io::Result<()>) {
     if let Err(error) = result {
         ignore_panic(|| tracing::warn!(%error, "a pool could not set up an extra thread"));
+    }
+}
+
+/// loom starts the threads of its models by itself.
+#[cfg(all(test, message_loop_loom))]
+impl Pool {
+    pub(crate) fn without_threads(
+        service: Arc<crate::queue::IncomingQueue>,
+        workers: usize,
+    ) -> Arc<Self> {
+        let threads = Threads::new(ThreadSettings::new(String::new()));
+        Self::new(service, workers, threads, crate::LoopOptions::new().spin(false))
+    }
+
+    pub(crate) fn workers_to_start(self: &Arc<Self>) -> Vec<impl FnOnce() + Send + use<>> {
+        let worker = |_| {
+            let (pool, index) = (Arc::clone(self), self.threads.lock().add());
+            move || Worker::main(pool, index)
+        };
+        (0..self.workers()).map(worker).collect()
     }
 }
