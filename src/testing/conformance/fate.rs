@@ -5,27 +5,31 @@ use std::thread;
 use std::time::Duration;
 
 use super::support::{
-    HOUR, Log, MS, OnDrop, Subject, block, on_loop, receive, scenario, wait_until,
+    HOUR, Log, MS, OnDrop, Start, Started, Subject, block, in_task, on_loop, post_from_inside,
+    receive, task_scenario, wait_until,
 };
 use super::{Check, checks};
-use crate::{LocalRunner, LoopOptions, PostError, Priority, RunError, RunLoop, TaskRunner};
+use crate::{LoopOptions, PostError, Priority, RunError, RunLoop, TaskRunner};
 
-pub(super) const OF_ANY_LOOP: &[Check<TaskRunner>] = checks![
+pub(super) const OF_ANY_RUNNER: &[Check<TaskRunner>] = checks![
     cancelling_drops_the_task_at_once_and_succeeds_once,
     a_task_that_has_run_cannot_be_cancelled,
     a_destructor_may_post,
 ];
 
-pub(super) const OF_OWNED_LOOPS: &[Check<Subject>] = checks![
+pub(super) const OF_OWNED_RUNNERS: &[Check<Start>] = checks![
     stopping_runs_what_was_accepted_and_drops_what_is_not_due,
+    a_thread_may_stop_itself,
+    a_thread_survives_a_panic_and_reports_the_first,
+    a_full_backlog_refuses_posts_and_recovers,
+];
+
+pub(super) const OF_OWNED_LOOPS: &[Check<Subject>] = checks![
     stopping_now_drops_tasks_on_their_loops_thread,
     stopping_ends_a_nested_run,
-    a_thread_may_stop_itself,
     dropping_a_loop_drops_its_tasks_and_closes_it,
     a_waker_may_outlive_its_loop,
     a_panic_leaves_the_outermost_run_with_the_queues_intact,
-    a_thread_survives_a_panic_and_reports_the_first,
-    a_full_backlog_refuses_posts_and_recovers,
 ];
 
 /// Unwinds without printing, so that a passing suite is quiet.
@@ -57,17 +61,17 @@ fn a_task_that_has_run_cannot_be_cancelled(runner: &TaskRunner) {
 }
 
 fn a_destructor_may_post(runner: &TaskRunner) {
-    let body = |local: &LocalRunner, log: &Log| {
+    let body = |runner: &TaskRunner, log: &Log| {
         let posting = |event| {
-            let (runner, task) = (local.task_runner(), log.task(event));
+            let (runner, task) = (runner.clone(), log.task(event));
             let guard = OnDrop(Some(move || drop(runner.task(task).post_cancelable())));
             move || drop(guard)
         };
-        local.post_task(posting("after running")).unwrap();
-        local.task(posting("local cancel")).post_cancelable().unwrap().cancel();
-        local.task_runner().task(posting("shared cancel")).post_cancelable().unwrap().cancel();
+        runner.post_task(posting("after running")).unwrap();
+        post_from_inside(runner, posting("local cancel"))();
+        runner.task(posting("shared cancel")).post_cancelable().unwrap().cancel();
     };
-    scenario(runner, body, &["local cancel", "shared cancel", "after running"]);
+    task_scenario(runner, body, &["local cancel", "shared cancel", "after running"]);
 }
 
 /// Releases `blocked` once the loop refuses posts.
@@ -78,9 +82,8 @@ fn release_when_closed(runner: TaskRunner, blocked: impl Send + 'static) {
     });
 }
 
-fn stopping_runs_what_was_accepted_and_drops_what_is_not_due(subject: &Subject) {
-    let (thread, log) = (subject.spawn(), Log::new());
-    let runner = thread.runner.task_runner();
+fn stopping_runs_what_was_accepted_and_drops_what_is_not_due(start: &Start) {
+    let (Started { runner, stop }, log) = (start(LoopOptions::new()), Log::new());
     let blocked = block(&runner);
     runner.task(log.task("idle")).priority(Priority::Idle).post().unwrap();
     runner.task(log.task("due")).at(runner.now()).post().unwrap();
@@ -88,7 +91,7 @@ fn stopping_runs_what_was_accepted_and_drops_what_is_not_due(subject: &Subject) 
     runner.post_task(log.task("held")).unwrap();
     runner.post_delayed_task(HOUR, log.fated("ran early", "dropped")).unwrap();
     release_when_closed(runner.clone(), blocked);
-    thread.stop().unwrap();
+    stop().unwrap();
     assert_eq!(runner.post_task(log.fated("ran late", "refused")), Err(PostError::Closed));
     log.expect(&["due", "held", "idle", "dropped", "refused"]);
 }
@@ -123,11 +126,10 @@ fn stopping_ends_a_nested_run(subject: &Subject) {
     log.expect(&["stopped", "deferred"]);
 }
 
-fn a_thread_may_stop_itself(subject: &Subject) {
-    let (thread, log) = (subject.spawn().into_thread(), Log::new());
-    let runner = thread.task_runner();
+fn a_thread_may_stop_itself(start: &Start) {
+    let (Started { runner, stop }, log) = (start(LoopOptions::new()), Log::new());
     let blocked = block(&runner);
-    runner.post_task(move || thread.stop().unwrap()).unwrap();
+    runner.post_task(move || stop().unwrap()).unwrap();
     runner.post_task(log.task("accepted")).unwrap();
     drop(blocked);
     log.expect(&["accepted"]);
@@ -179,25 +181,24 @@ fn a_panic_leaves_the_outermost_run_with_the_queues_intact(subject: &Subject) {
     });
 }
 
-fn a_thread_survives_a_panic_and_reports_the_first(subject: &Subject) {
-    let thread = subject.spawn();
-    let runner = thread.runner.task_runner();
+fn a_thread_survives_a_panic_and_reports_the_first(start: &Start) {
+    let Started { runner, stop } = start(LoopOptions::new());
     let line = runner.post_task(|| fail("first")).map(|()| line!()).unwrap();
     runner.post_task(|| fail("second")).unwrap();
-    on_loop(&runner, |_| ());
-    let panic = thread.stop().unwrap_err();
+    in_task(&runner, |_| ());
+    let panic = stop().unwrap_err();
     assert_eq!((panic.message(), panic.origin().line()), ("first", line));
 }
 
-fn a_full_backlog_refuses_posts_and_recovers(subject: &Subject) {
-    let (thread, log) = (subject.spawn_with(LoopOptions::new().backlog_limit(1 << 16)), Log::new());
-    let runner = thread.runner.task_runner();
-    let blocked = block(&runner);
+fn a_full_backlog_refuses_posts_and_recovers(start: &Start) {
+    let Started { runner, stop } = start(LoopOptions::new().backlog_limit(1 << 16));
+    let (log, blocked) = (Log::new(), block(&runner));
     let refusal = (0..10_000).find_map(|_| runner.post_task(|| {}).err());
     assert_eq!(refusal, Some(PostError::Full));
     assert_eq!(runner.post_delayed_task(MS, || {}), Err(PostError::Full));
     runner.task(log.task("passes")).pass_barriers().post().unwrap();
     drop(blocked);
     log.expect(&["passes"]);
-    on_loop(&runner, |_| ());
+    in_task(&runner, |_| ());
+    stop().unwrap();
 }

@@ -1,4 +1,4 @@
-//! The contract as checks that run on any pump.
+//! The contract as checks that run on any pump. Those of order and fate run on sequences too.
 //!
 //! Each check drives a running loop from another thread, as a user would, and is named for the
 //! rule that it pins.
@@ -26,8 +26,11 @@ macro_rules! checks {
 }
 use checks;
 
-const OF_ANY_LOOP: &[&[Check<TaskRunner>]] =
-    &[order::CHECKS, fate::OF_ANY_LOOP, sleep_hooks::CHECKS];
+const OF_ANY_RUNNER: &[&[Check<TaskRunner>]] = &[order::CHECKS, fate::OF_ANY_RUNNER];
+
+fn new_sequence(runner: &TaskRunner) -> TaskRunner {
+    runner.sequence().task_runner()
+}
 
 /// Checks that loops on a pump keep the whole contract. The pump must be able to
 /// [wait](crate::Wait); for one that cannot, see [`check_hosted_loop`].
@@ -48,9 +51,11 @@ pub fn check_pump<P: Pump>(make_pump: impl Fn() -> io::Result<P> + Send + Sync +
     let subject = Subject::new(Arc::new(move || Ok(Box::new(make_pump()?))));
     run_checks(&[waiting::CHECKS], &subject);
     let thread = subject.spawn();
-    run_checks(OF_ANY_LOOP, &thread.runner.task_runner());
+    check_hosted_loop(&thread.runner);
     run_checks(&[nesting::CHECKS], &thread.runner.task_runner());
     run_checks(&[quitting::CHECKS, fate::OF_OWNED_LOOPS, rest::CHECKS], &subject);
+    run_checks(&[fate::OF_OWNED_RUNNERS], &subject.starter(TaskRunner::clone));
+    run_checks(&[fate::OF_OWNED_RUNNERS], &subject.starter(new_sequence));
     thread.stop().expect("no task panicked");
 }
 
@@ -63,7 +68,9 @@ pub fn check_pump<P: Pump>(make_pump: impl Fn() -> io::Result<P> + Send + Sync +
 #[track_caller]
 pub fn check_hosted_loop(runner: &TaskRunner) {
     assert!(!runner.is_current(), "call check_hosted_loop on another thread than the loop's");
-    run_checks(OF_ANY_LOOP, runner);
+    run_checks(OF_ANY_RUNNER, runner);
+    run_checks(&[sleep_hooks::CHECKS], runner);
+    run_checks(OF_ANY_RUNNER, &new_sequence(runner));
 }
 
 #[track_caller]
@@ -71,5 +78,28 @@ fn run_checks<Input>(groups: &[&[Check<Input>]], input: &Input) {
     for (name, check) in groups.iter().copied().flatten() {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| check(input)));
         assert!(outcome.is_ok(), "the pump breaks the rule `{name}`");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::support::{Start, Started};
+    use super::*;
+    use crate::{LoopOptions, ThreadPool};
+
+    #[test]
+    fn a_sequence_on_a_pool_keeps_the_rules_of_order_and_fate() {
+        for workers in [1, 3] {
+            let start: Start = Box::new(move |options| {
+                let pool = ThreadPool::builder("conformance").workers(workers).options(options);
+                let pool = pool.spawn().unwrap();
+                let runner = pool.runner().sequence().task_runner();
+                Started { runner, stop: Box::new(|| Ok(pool.stop()?)) }
+            });
+            let Started { runner, stop } = start(LoopOptions::new());
+            run_checks(OF_ANY_RUNNER, &runner);
+            stop().unwrap();
+            run_checks(&[fate::OF_OWNED_RUNNERS], &start);
+        }
     }
 }

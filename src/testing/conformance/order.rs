@@ -1,13 +1,13 @@
-//! Which task runs when.
+//! Which task runs when, on a loop and on a sequence alike.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::support::{HOUR, Log, MS, block, on_loop, receive, scenario};
+use super::support::{HOUR, Log, MS, block, in_task, post_from_inside, receive, task_scenario};
 use super::{Check, checks};
-use crate::{LocalRunner, Priority, TaskRunner};
+use crate::{Priority, TaskRunner};
 
 pub(super) const CHECKS: &[Check<TaskRunner>] = checks![
     a_post_never_runs_inline,
@@ -27,12 +27,12 @@ pub(super) const CHECKS: &[Check<TaskRunner>] = checks![
 ];
 
 fn a_post_never_runs_inline(runner: &TaskRunner) {
-    let body = |local: &LocalRunner, log: &Log| {
-        local.post_task(log.task("local")).unwrap();
-        local.task_runner().post_task(log.task("sendable")).unwrap();
+    let body = |runner: &TaskRunner, log: &Log| {
+        drop(post_from_inside(runner, log.task("cancelable")));
+        runner.post_task(log.task("plain")).unwrap();
         log.note("poster");
     };
-    scenario(runner, body, &["poster", "local", "sendable"]);
+    task_scenario(runner, body, &["poster", "cancelable", "plain"]);
 }
 
 fn every_post_wakes_the_loop(runner: &TaskRunner) {
@@ -40,25 +40,24 @@ fn every_post_wakes_the_loop(runner: &TaskRunner) {
         if round % 10 == 0 {
             thread::sleep(MS);
         }
-        assert_eq!(on_loop(runner, move |_| round), round);
+        assert_eq!(in_task(runner, move |_| round), round);
     }
 }
 
 fn posts_from_any_thread_share_one_order(runner: &TaskRunner) {
-    let body = |local: &LocalRunner, log: &Log| {
-        let runner = local.task_runner();
+    let body = |runner: &TaskRunner, log: &Log| {
         let from_afar = |event| {
             thread::scope(|scope| drop(scope.spawn(|| runner.post_task(log.task(event)).unwrap())));
         };
-        local.post_task(log.task("1")).unwrap();
+        runner.post_task(log.task("1")).unwrap();
         from_afar("2");
-        local.post_task(log.task("3")).unwrap();
+        runner.post_task(log.task("3")).unwrap();
         runner.task(log.task("4")).post_cancelable().unwrap();
-        local.task(log.task("5")).post_cancelable().unwrap();
+        drop(post_from_inside(runner, log.task("5")));
         from_afar("6");
         runner.post_task(log.task("7")).unwrap();
     };
-    scenario(runner, body, &["1", "2", "3", "4", "5", "6", "7"]);
+    task_scenario(runner, body, &["1", "2", "3", "4", "5", "6", "7"]);
 }
 
 fn each_of_many_posters_keeps_its_order(runner: &TaskRunner) {
@@ -74,7 +73,7 @@ fn each_of_many_posters_keeps_its_order(runner: &TaskRunner) {
             });
         }
     });
-    on_loop(runner, |_| ());
+    in_task(runner, |_| ());
     assert!(seen.iter().all(|seen| seen.lock().unwrap().iter().copied().eq(0..POSTS)));
 }
 
@@ -99,14 +98,14 @@ fn a_high_post_overtakes_the_batch_in_hand(runner: &TaskRunner) {
 }
 
 fn an_idle_task_waits_for_a_due_timer(runner: &TaskRunner) {
-    let body = |local: &LocalRunner, log: &Log| {
+    let body = |runner: &TaskRunner, log: &Log| {
         // Quick tasks first, so that the loop looks at the clock as rarely as it ever does.
-        (0..100).for_each(|_| local.post_task(|| {}).unwrap());
-        let (runner, timer) = (local.clone(), log.task("timer"));
-        local.post_task(move || runner.task(timer).at(runner.now()).post().unwrap()).unwrap();
-        local.task(log.task("idle")).priority(Priority::Idle).post().unwrap();
+        (0..100).for_each(|_| runner.post_task(|| {}).unwrap());
+        let (inner, timer) = (runner.clone(), log.task("timer"));
+        runner.post_task(move || inner.task(timer).at(inner.now()).post().unwrap()).unwrap();
+        runner.task(log.task("idle")).priority(Priority::Idle).post().unwrap();
     };
-    scenario(runner, body, &["timer", "idle"]);
+    task_scenario(runner, body, &["timer", "idle"]);
 }
 
 fn delayed_tasks_never_run_early(runner: &TaskRunner) {
@@ -116,7 +115,7 @@ fn delayed_tasks_never_run_early(runner: &TaskRunner) {
         let task = move || report.send(start.elapsed()).unwrap();
         let from_inside = task.clone();
         runner.post_delayed_task(delay, task).unwrap();
-        on_loop(runner, move |local| local.post_delayed_task(delay, from_inside).unwrap());
+        in_task(runner, move |runner| runner.post_delayed_task(delay, from_inside).unwrap());
         assert!(receive(&reports) >= delay && receive(&reports) >= delay);
     }
 }
@@ -130,16 +129,28 @@ fn an_earlier_deadline_reaches_a_sleeping_loop(runner: &TaskRunner) {
     assert!(distant.cancel());
 }
 
-fn deadlines_run_in_order_and_ties_as_posted(runner: &TaskRunner) {
-    let body = |local: &LocalRunner, log: &Log| {
-        let (runner, now) = (local.task_runner(), local.now());
-        local.task(log.task("5")).at(now + 3 * MS).post().unwrap();
-        runner.task(log.task("2")).at(now + 2 * MS).post_cancelable().unwrap();
-        local.task(log.task("3")).at(now + 2 * MS).post().unwrap();
-        runner.task(log.task("4")).at(now + 2 * MS).post_cancelable().unwrap();
-        runner.task(log.task("1")).at(now + MS).post().unwrap();
+/// Repeats `post` with more time, until it returns before the deadline that it is given. A pool
+/// notices a deadline even while the sequence is busy, so a poster that is late would see another order.
+fn post_in_time(runner: &TaskRunner, post: impl Fn(Instant, Log)) -> (Instant, Log) {
+    let attempt = |doublings: u32| {
+        let (deadline, log) = (runner.now() + MS * (1 << doublings), Log::new());
+        post(deadline, log.clone());
+        (runner.now() < deadline).then_some((deadline, log))
     };
-    scenario(runner, body, &["1", "2", "3", "4", "5"]);
+    (0..16).find_map(attempt).expect("the posts did not return")
+}
+
+fn deadlines_run_in_order_and_ties_as_posted(runner: &TaskRunner) {
+    let (_, log) = post_in_time(runner, |first, log| {
+        in_task(runner, move |runner| {
+            runner.task(log.task("5")).at(first + 2 * MS).post().unwrap();
+            runner.task(log.task("2")).at(first + MS).post_cancelable().unwrap();
+            runner.task(log.task("3")).at(first + MS).post().unwrap();
+            runner.task(log.task("4")).at(first + MS).post_cancelable().unwrap();
+            runner.task(log.task("1")).at(first).post().unwrap();
+        });
+    });
+    log.expect(&["1", "2", "3", "4", "5"]);
 }
 
 fn a_zero_delay_is_immediate_and_an_endless_one_never(runner: &TaskRunner) {
@@ -155,17 +166,19 @@ fn a_zero_delay_is_immediate_and_an_endless_one_never(runner: &TaskRunner) {
 }
 
 fn a_due_task_joins_the_back_of_its_line(runner: &TaskRunner) {
-    let (log, blocked) = (Log::new(), block(runner));
-    runner.post_delayed_task(MS, log.task("timeout")).unwrap();
-    runner.post_task(log.task("result")).unwrap();
-    thread::sleep(2 * MS);
+    let blocked = block(runner);
+    let (deadline, log) = post_in_time(runner, |deadline, log| {
+        runner.task(log.task("timeout")).at(deadline).post().unwrap();
+        runner.post_task(log.task("result")).unwrap();
+    });
+    thread::sleep((deadline + MS).saturating_duration_since(runner.now()));
     drop(blocked);
     log.expect(&["result", "timeout"]);
 }
 
 pub(super) fn repost_until(stop: Arc<AtomicBool>) {
     if !stop.load(SeqCst) {
-        LocalRunner::current().unwrap().post_task(|| repost_until(stop)).unwrap();
+        TaskRunner::current().unwrap().post_task(|| repost_until(stop)).unwrap();
     }
 }
 
@@ -176,7 +189,7 @@ fn endless_reposting_lets_timers_through(runner: &TaskRunner) {
     runner.post_delayed_task(5 * MS, log.task("timer")).unwrap();
     log.expect(&["timer"]);
     stop.store(true, SeqCst);
-    on_loop(runner, |_| ());
+    in_task(runner, |_| ());
 }
 
 fn a_barrier_holds_later_tasks_until_it_is_lifted(runner: &TaskRunner) {

@@ -99,27 +99,60 @@ pub(super) fn wait_until(condition: impl Fn() -> bool) {
 
 /// Runs `body` as a task, and returns its result.
 #[track_caller]
+pub(super) fn in_task<T: Send + 'static>(
+    runner: &TaskRunner,
+    body: impl FnOnce(&TaskRunner) -> T + Send + 'static,
+) -> T {
+    let ((sender, result), inner) = (crossbeam_channel::bounded(1), runner.clone());
+    runner.post_task(move || drop(sender.send(body(&inner)))).unwrap();
+    receive(&result)
+}
+
+/// Like [`in_task`], for a check that needs a loop.
+#[track_caller]
 pub(super) fn on_loop<T: Send + 'static>(
     runner: &TaskRunner,
     body: impl FnOnce(&LocalRunner) -> T + Send + 'static,
 ) -> T {
-    let (sender, result) = crossbeam_channel::bounded(1);
-    runner.post_task(move || drop(sender.send(body(&LocalRunner::current().unwrap())))).unwrap();
-    receive(&result)
+    in_task(runner, |_| body(&LocalRunner::current().unwrap()))
 }
 
 /// Runs `body` as a task, and expects the events that it and its tasks record.
+#[track_caller]
+pub(super) fn task_scenario(
+    runner: &TaskRunner,
+    body: impl FnOnce(&TaskRunner, &Log) + Send + 'static,
+    expected: &[&str],
+) {
+    let log = Log::new();
+    let inner = log.clone();
+    in_task(runner, move |runner| body(runner, &inner));
+    log.expect(expected);
+    log.expect_no_more();
+}
+
+/// Like [`task_scenario`], for a check that needs a loop.
 #[track_caller]
 pub(super) fn scenario(
     runner: &TaskRunner,
     body: impl FnOnce(&LocalRunner, &Log) + Send + 'static,
     expected: &[&str],
 ) {
-    let log = Log::new();
-    let inner = log.clone();
-    on_loop(runner, move |local| body(local, &inner));
-    log.expect(expected);
-    log.expect_no_more();
+    task_scenario(runner, |_, log| body(&LocalRunner::current().unwrap(), log), expected);
+}
+
+/// Posts from a task of `runner`, and returns what cancels the post. It goes through the
+/// `LocalRunner` if `runner` has one, since a loop keeps such tasks apart.
+pub(super) fn post_from_inside(
+    runner: &TaskRunner,
+    task: impl FnOnce() + Send + 'static,
+) -> Box<dyn FnOnce() -> bool> {
+    if let Some(local) = LocalRunner::current().filter(|local| local.task_runner() == *runner) {
+        let handle = local.task(task).post_cancelable().unwrap();
+        return Box::new(move || handle.cancel());
+    }
+    let handle = runner.task(task).post_cancelable().unwrap();
+    Box::new(move || handle.cancel())
 }
 
 /// Keeps the loop inside a task until the result is dropped.
@@ -131,9 +164,19 @@ pub(super) fn block(runner: &TaskRunner) -> Sender<()> {
     release
 }
 
+/// Starts a loop or a pool for a check that stops it.
+pub(super) type Start = Box<dyn Fn(LoopOptions) -> Started>;
+
+pub(super) struct Started {
+    /// Of the loop, or of a sequence.
+    pub(super) runner: TaskRunner,
+    pub(super) stop: Box<dyn FnOnce() -> Result<(), TaskPanic> + Send>,
+}
+
 pub(super) type MakePump = Arc<dyn Fn() -> io::Result<Box<dyn Pump>> + Send + Sync>;
 
 /// The pump under test.
+#[derive(Clone)]
 pub(super) struct Subject {
     make_pump: MakePump,
 }
@@ -153,6 +196,15 @@ impl Subject {
         let thread = Thread::builder("conformance").options(options).spawn_with_pump(make_pump);
         let thread = thread.expect("the pump starts");
         Running { runner: thread.typed_runner(), thread: Some(thread), counts }
+    }
+
+    /// `pick` gives the runner to check, from that of a new loop.
+    pub(super) fn starter(&self, pick: fn(&TaskRunner) -> TaskRunner) -> Start {
+        let subject = self.clone();
+        Box::new(move |options| {
+            let thread = subject.spawn_with(options);
+            Started { runner: pick(&thread.runner), stop: Box::new(|| thread.stop()) }
+        })
     }
 
     /// Runs `body` on a new thread, which owns a loop that is not running yet.
