@@ -27,6 +27,6 @@ fn main() {
     }
     let bench = Bench::from_args();
     let windowed = TOOLKITS.iter().flat_map(|(name, _)| windowed::rows(name));
-    let rows = on_glib::rows().into_iter().chain([on_winit::flood_row()]).chain(windowed);
+    let rows = on_glib::rows().into_iter().chain(on_winit::rows()).chain(windowed);
     rows.for_each(|row| bench.run(row));
 }

@@ -12,7 +12,7 @@ use message_loop::{MessageLoop, TaskRunner, Thread};
 use message_loop_benches::{Row, Sample};
 use message_loop_glib::GlibPump;
 
-use crate::workloads::{Post, flood, input_latency};
+use crate::workloads::{Post, flood, input_latency, socket_latency};
 
 pub fn rows() -> Vec<Row> {
     vec![
@@ -25,6 +25,9 @@ pub fn rows() -> Vec<Row> {
             .ours("under a RunLoop", || under_run_loop(|ui, context| input(Some(ui), context)))
             .ours("under GLib's loop", || under_glib(|ui, context| input(Some(ui), context)))
             .reference("with no flood", || under_glib(|_, context| input(None, context))),
+        Row::new("GLib: a socket under a flood of tasks; goal: p99 under 4 ms", "ns")
+            .ours("under GLib's loop", || under_glib(|ui, _| socket_latency(ui, true)))
+            .reference("with no flood", || under_glib(|ui, _| socket_latency(ui, false))),
     ]
 }
 

@@ -12,11 +12,16 @@ use winit::window::{Window, WindowId};
 use crate::windowed::{self, in_child};
 use crate::workloads::{Post, flood};
 
-pub fn flood_row() -> Row {
-    Row::new("winit: flood from 1", "ns per task")
-        .goal(2.0)
-        .ours("message-loop", || in_child("winit", "flood"))
-        .peer("EventLoopProxy", || in_child("winit", "flood its own way"))
+pub fn rows() -> [Row; 2] {
+    [
+        Row::new("winit: flood from 1", "ns per task")
+            .goal(2.0)
+            .ours("message-loop", || in_child("winit", "flood"))
+            .peer("EventLoopProxy", || in_child("winit", "flood its own way")),
+        Row::new("winit: a socket under a flood of tasks; goal: p99 under 4 ms", "ns")
+            .ours("message-loop", || in_child("winit", "socket"))
+            .reference("with no flood", || in_child("winit", "socket alone")),
+    ]
 }
 
 pub fn run(workload: String) {

@@ -15,7 +15,7 @@ use x11rb::protocol::xproto::{BUTTON_PRESS_EVENT, BUTTON_RELEASE_EVENT, Connecti
 use x11rb::protocol::xtest::ConnectionExt as _;
 use x11rb::rust_connection::RustConnection;
 
-use crate::workloads::{Post, flood, input_latency};
+use crate::workloads::{Post, flood, input_latency, socket_latency};
 
 const ENTRY: &str = "UI_BENCH_ENTRY";
 const WATCHED_FOR: Duration = Duration::from_secs(1);
@@ -72,6 +72,8 @@ pub fn measure_loop(workload: String, ui: TaskRunner) {
         "flood" => flood(&ui),
         "clicks" => time_clicks(Some(&ui)),
         "clicks alone" => time_clicks(None),
+        "socket" => socket_latency(&ui, true),
+        "socket alone" => socket_latency(&ui, false),
         "wake-ups" => {
             ui.post_delayed_task(Duration::from_secs(3600), || {}).unwrap();
             growth_of(times_scheduled)

@@ -1,6 +1,8 @@
 //! What is measured, whatever the toolkit.
 
 use std::hint::black_box;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use message_loop::TaskRunner;
 use message_loop_benches::Sample;
+use message_loop_io::{Interest, Reactor, net};
 
 const TASKS: usize = 100_000;
 const INPUTS: usize = 300;
@@ -60,4 +63,27 @@ pub fn input_latency(
     stop.store(true, Relaxed);
     flooded.inspect(|ui| ui.flush().unwrap());
     sample
+}
+
+/// The same for a byte over loopback TCP, which the loop's own reactor watches.
+pub fn socket_latency(ui: &TaskRunner, is_flooded: bool) -> Sample {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let (socket, (handle, handled)) = (listener.accept().unwrap().0, mpsc::channel());
+    peer.set_nodelay(true).and(socket.set_nonblocking(true)).unwrap();
+    ui.post(move || {
+        let (reactor, socket) = (Reactor::current().unwrap(), net::TcpStream::from_std(socket));
+        let watch = reactor.watch(socket, Interest::Read, move |mut watch, _| {
+            let start = Instant::now();
+            match watch.read(&mut [0; 64]) {
+                Ok(0) => watch.end(),
+                Ok(_) => handle.send(start).unwrap(),
+                Err(_) => {}
+            }
+        });
+        watch.unwrap().detach();
+    });
+    ui.flush().unwrap();
+    let send = || peer.write_all(&[0]).unwrap();
+    input_latency(is_flooded.then_some(ui), Duration::ZERO, send, &handled)
 }
