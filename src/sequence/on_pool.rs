@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::SequenceState;
 use super::pool_queue::{Inbox, Lines, is_plain};
 use crate::runtime::catch;
-use crate::sync::{Locked, spin_loop};
+use crate::sync::{Locked, SpinLock, spin_loop};
 use crate::task::{Header, Place};
 use crate::thread_pool::{Body, Job, Pool, PoolTask, Stored, Worker, run_task};
 use crate::time::Stopwatch;
@@ -51,8 +51,19 @@ impl SequenceState {
             drop(inbox);
             slot.publish(Job::turn(self));
             pool.notify();
+        } else if inbox.unshown_turn.is_some() {
+            self.show_turn(&mut inbox);
         }
         Ok(())
+    }
+
+    /// Lets a listing find the tasks that wait behind a running one. It waits for no lock.
+    #[cold]
+    fn show_turn(self: &Arc<Self>, inbox: &mut Inbox) {
+        let turn = inbox.unshown_turn.map(|index| &self.expect_pool().turns[usize::from(index)]);
+        if let Some(mut turn) = turn.and_then(SpinLock::try_lock) {
+            (*turn, inbox.unshown_turn) = (Some(Arc::clone(self)), None);
+        }
     }
 
     /// The lock is held only for a moment, unless its holder has been pre-empted.
@@ -136,7 +147,7 @@ impl SequenceState {
     #[inline]
     fn plan_turn(self: &Arc<Self>, mut lines: Locked<'_, Lines>, mut inbox: Locked<'_, Inbox>) {
         if inbox.is_running {
-            return;
+            return self.show_turn(&mut inbox);
         }
         let next = self.first(&lines).map(|header| self.prioritize(header).priority());
         let is_held = next.is_none() && lines.len() > 0;
@@ -182,7 +193,7 @@ impl SequenceState {
         let mut inbox = self.queue.lock_inbox();
         inbox.is_queued[priority as usize] = false;
         if mem::replace(&mut inbox.is_running, true) {
-            return;
+            return self.show_turn(&mut inbox);
         }
         let only = inbox.only.as_mut().filter(|_| priority == Priority::Normal && self.is_plain());
         let Some(task) = only else {
@@ -190,9 +201,14 @@ impl SequenceState {
             return self.run_lines(worker, priority, 0);
         };
         self.queue.refund(&worker.pool.service.backlog, task.header);
-        run_task!(worker, task, (mem::forget(inbox.only.take()), drop(inbox)));
+        run_task!(worker, task, {
+            mem::forget(inbox.only.take());
+            inbox.unshown_turn = Some(worker.index as u16);
+            drop(inbox);
+        });
 
         let mut inbox = self.queue.lock_inbox();
+        inbox.unshown_turn = None;
         if inbox.is_idle() && self.queue.overflow.is_empty() && !self.is_closed() {
             inbox.is_running = false;
         } else {
@@ -204,6 +220,7 @@ impl SequenceState {
     /// Goes on with a turn in which `count` tasks have run.
     #[inline(never)]
     fn run_lines(self: &Arc<Self>, worker: &Worker, priority: Priority, mut count: u32) {
+        worker.show_turn();
         let (pool, queue, start) = (&*worker.pool, &self.queue, Stopwatch::start());
         loop {
             let mut lines = queue.lines.lock();

@@ -57,6 +57,8 @@ pub(super) struct Inbox {
     pub(super) is_queued: [bool; 3],
     /// A worker has the turn, and will look here before it gives that up.
     pub(super) is_running: bool,
+    /// That worker's index, while the pool does not yet show that it has this turn.
+    pub(super) unshown_turn: Option<u16>,
     /// The pool lists it as held back.
     pub(super) is_held: bool,
 }

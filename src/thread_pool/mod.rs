@@ -115,7 +115,7 @@ impl ThreadPool {
         let stuck_task = || {
             let threads = pool.threads.lock();
             let mut awaited = threads.all.iter().filter(|(_, thread)| !thread.may_be_abandoned);
-            awaited.find_map(|(_, thread)| thread.status.task.load()).or(threads.running().next())
+            awaited.find_map(|(_, thread)| thread.running.load()).or(threads.running().next())
         };
         match self.service.join(thread, limit, stuck_task) {
             timed_out @ Err(StopError::TimedOut { .. }) => timed_out,

@@ -14,7 +14,7 @@ use super::worker::Worker;
 use crate::collections::mpsc::{Reservation, Sender};
 use crate::queue::{IncomingQueue, ItemId, Items};
 use crate::sequence::{SequenceState, SpareBuffers};
-use crate::sync::{self, AtomicBool, Mutex, Unparker};
+use crate::sync::{self, AtomicBool, Mutex, SpinLock, Unparker};
 use crate::task::{Closure, Header, Sendable};
 use crate::unwind::ignore_panic;
 use crate::{
@@ -32,6 +32,9 @@ pub(crate) struct Pool {
     pub(super) local: Box<[JobQueue]>,
     pub(super) sleepers: Sleepers,
     pub(super) threads: Mutex<Threads>,
+    /// By thread: the sequence whose turn it has, or has had. Showing one here costs a third of a
+    /// short turn, so that is done only once it has a task that waits, or one that blocks.
+    pub(crate) turns: Box<[SpinLock<Option<Arc<SequenceState>>>]>,
     /// Sequences that have tasks but no job, because a pause or a barrier holds them back.
     pub(super) held: Mutex<HashMap<usize, Arc<SequenceState>>>,
     /// About how many tickets in the queues belong to cancelled tasks.
@@ -59,6 +62,7 @@ impl Pool {
             local: (0..workers).map(|_| JobQueue::new(&service.backlog)).collect(),
             sleepers: Sleepers::new(workers, workers + EXTRA_THREADS),
             threads: Mutex::new(threads),
+            turns: (0..workers + EXTRA_THREADS).map(|_| SpinLock::new(None)).collect(),
             held: Mutex::default(),
             stale_tickets: AtomicUsize::new(0),
             buffers: SpareBuffers::new().into(),
@@ -218,7 +222,9 @@ impl Pool {
 
     pub(super) fn pending(&self) -> PendingTasks {
         let mut sequences = self.held.lock().clone();
-        sequences.extend(self.threads.lock().sequences().map(|it| (it.id(), it)));
+        sequences.extend(
+            self.turns.iter().filter_map(|turn| turn.lock().clone()).map(|it| (it.id(), it)),
+        );
         self.with_stored(|stored| {
             let mut tasks = Vec::new();
             for queue in self.queues() {

@@ -78,8 +78,8 @@ impl Pool {
         let threads = self.threads.lock();
         let is_at_rest =
             !self.has_jobs() && self.sleepers.active() == 0 && self.held.lock().is_empty();
-        let blocked = threads.blocked().map(|thread| BlockedTask {
-            sequence: thread.status.sequence.lock().clone(),
+        let blocked = threads.blocked().map(|(index, thread)| BlockedTask {
+            sequence: self.turns[index].lock().clone(),
             may_be_abandoned: thread.may_be_abandoned,
         });
         is_at_rest.then(|| blocked.collect())

@@ -11,8 +11,6 @@ use slab::Slab;
 use super::Pool;
 use super::sleepers::Role;
 use super::worker::Worker;
-use crate::sequence::SequenceState;
-use crate::sync::SpinLock;
 use crate::task::Origin;
 use crate::thread::ThreadSettings;
 use crate::unwind::ignore_panic;
@@ -29,20 +27,15 @@ pub(crate) struct Threads {
 
 pub(super) struct Entry {
     pub(super) handle: Option<JoinHandle<()>>,
-    pub(super) status: Arc<CachePadded<Status>>,
+    pub(super) running: Arc<RunningTask>,
     /// It does not count against the workers.
     is_blocked: bool,
     /// It is running a task that a stop need not wait for.
     pub(super) may_be_abandoned: bool,
 }
 
-/// What a thread shows of its work.
-pub(super) struct Status {
-    /// The origin of the task that is running.
-    pub(super) task: AtomicCell<Option<Origin>>,
-    /// The sequence whose turn it is, or was last.
-    pub(super) sequence: SpinLock<Option<Arc<SequenceState>>>,
-}
+/// The origin of the task that a thread is running.
+pub(super) type RunningTask = CachePadded<AtomicCell<Option<Origin>>>;
 
 impl Threads {
     pub(crate) fn new(settings: ThreadSettings) -> Self {
@@ -51,25 +44,21 @@ impl Threads {
 
     /// Adds a thread that has yet to start.
     pub(super) fn add(&mut self) -> usize {
-        let status = Status { task: AtomicCell::new(None), sequence: SpinLock::new(None) };
-        let status = Arc::new(status.into());
-        self.all.insert(Entry { handle: None, status, is_blocked: false, may_be_abandoned: false })
+        let running = Arc::default();
+        self.all.insert(Entry { handle: None, running, is_blocked: false, may_be_abandoned: false })
     }
 
     fn unblocked(&self) -> usize {
         self.all.len() - self.blocked
     }
 
-    pub(super) fn blocked(&self) -> impl Iterator<Item = &Entry> {
-        self.all.iter().map(|(_, thread)| thread).filter(|thread| thread.is_blocked)
+    /// With their indices.
+    pub(super) fn blocked(&self) -> impl Iterator<Item = (usize, &Entry)> {
+        self.all.iter().filter(|(_, thread)| thread.is_blocked)
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = Origin> {
-        self.all.iter().filter_map(|(_, thread)| thread.status.task.load())
-    }
-
-    pub(super) fn sequences(&self) -> impl Iterator<Item = Arc<SequenceState>> {
-        self.all.iter().filter_map(|(_, thread)| thread.status.sequence.lock().clone())
+        self.all.iter().filter_map(|(_, thread)| thread.running.load())
     }
 }
 

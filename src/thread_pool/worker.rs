@@ -7,11 +7,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use crossbeam_utils::CachePadded;
-
 use super::search::Search;
 use super::sleepers::Role;
-use super::threads::Status;
+use super::threads::RunningTask;
 use super::{Body, Pool};
 use crate::Priority;
 use crate::diagnostics::Monitor;
@@ -30,13 +28,13 @@ sync::thread_local! {
 
 pub(crate) struct Worker {
     pub(crate) pool: Arc<Pool>,
-    index: usize,
+    pub(crate) index: usize,
     /// Which of the pool's local queues is this thread's. An extra thread shares one.
     pub(super) home: usize,
-    status: Arc<CachePadded<Status>>,
+    running: Arc<RunningTask>,
     monitor: Option<Rc<Monitor>>,
-    /// The job is a sequence's turn.
-    is_in_turn: Cell<bool>,
+    /// The sequence whose turn it is.
+    sequence: RefCell<Option<Arc<SequenceState>>>,
     /// It has ceased to search, and has yet to see whether another thread must.
     owes_notice: Cell<bool>,
     /// It has blocked during this job, so another thread may have taken its place.
@@ -60,7 +58,7 @@ pub(crate) fn blocking<R>(wait: impl FnOnce() -> R) -> R {
     }
 
     let worker = Worker::with_current(Rc::clone);
-    worker.iter().for_each(|worker| worker.forget_last_sequence());
+    worker.iter().for_each(|worker| worker.show_turn());
     let _unblock = worker.filter(|it| it.pool.block(it.index, |_| true)).map(Unblock);
     wait()
 }
@@ -102,20 +100,18 @@ impl Worker {
     pub(crate) fn with_current_sequence<R>(
         access: impl FnOnce(&Arc<SequenceState>) -> R,
     ) -> Option<R> {
-        Self::with_current(|worker| {
-            worker.is_in_turn.get().then(|| worker.status.sequence.lock().as_ref().map(access))?
-        })?
+        Self::with_current(|worker| worker.sequence.borrow().as_ref().map(access))?
     }
 
     pub(super) fn main(pool: Arc<Pool>, index: usize) {
         pool.sleepers.enroll(index);
-        let status = Arc::clone(&pool.threads.lock().all[index].status);
+        let running = Arc::clone(&pool.threads.lock().all[index].running);
         let worker = Rc::new(Self {
             index,
             home: index % pool.workers(),
-            status,
+            running,
             monitor: Monitor::bind(pool.options.tools.clone()),
-            is_in_turn: Cell::new(false),
+            sequence: RefCell::new(None),
             owes_notice: Cell::new(false),
             was_replaced: Cell::new(false),
             pool,
@@ -178,11 +174,9 @@ impl Worker {
     #[inline(never)]
     pub(super) fn run_turn(&self, sequence: Arc<SequenceState>, priority: Priority) {
         self.pass_on_wake();
-        let last = self.status.sequence.lock().replace(Arc::clone(&sequence));
-        drop(last);
-        self.is_in_turn.set(true);
-        sequence.take_turn(self, priority);
-        self.is_in_turn.set(false);
+        self.sequence.replace(Some(sequence));
+        self.sequence.borrow().iter().for_each(|sequence| sequence.take_turn(self, priority));
+        self.sequence.take();
     }
 
     /// Whether a sequence should give up its turn, so that this thread can step back.
@@ -214,9 +208,9 @@ impl Worker {
     #[inline(always)]
     fn show(&self, origin: Origin, task: impl FnOnce()) {
         self.pass_on_wake();
-        self.status.task.store(Some(origin));
+        self.running.store(Some(origin));
         task();
-        self.status.task.store(None);
+        self.running.store(None);
     }
 
     fn run_or_drop(&self, header: Header, closure: Closure<Sendable>) {
@@ -229,7 +223,7 @@ impl Worker {
         if !header.is(Flag::AbandonedByStop) {
             return run();
         }
-        self.forget_last_sequence();
+        self.show_turn();
         self.pool.threads.lock().all[self.index].may_be_abandoned = true;
         self.pool.tell_stop();
         run();
@@ -239,16 +233,18 @@ impl Worker {
         self.was_replaced.set(self.was_replaced.get() || self.pool.is_closed());
     }
 
-    /// A stop must know which sequence, if any, a blocked or abandoned task belongs to.
-    fn forget_last_sequence(&self) {
-        let last = self.status.sequence.lock().take_if(|_| !self.is_in_turn.get());
+    /// Shows other threads whose turn it is, if anyone's. A listing needs that to find the tasks that
+    /// wait, and a stop to know what a blocked or abandoned task belongs to.
+    pub(crate) fn show_turn(&self) {
+        let sequence = self.sequence.borrow().clone();
+        let last = std::mem::replace(&mut *self.pool.turns[self.index].lock(), sequence);
         drop(last);
     }
 
     /// Returns true once it has been woken to search, and false if it is to exit.
     fn sleep(&self, role: Role) -> bool {
         let (pool, index) = (&*self.pool, self.index);
-        self.forget_last_sequence();
+        self.show_turn();
         pool.shared.iter().chain([&pool.local[self.home]]).for_each(|queue| queue.trim());
         pool.service.trim();
         pool.buffers.trim();

@@ -78,6 +78,18 @@ fn the_listing_has_every_waiting_task_and_why_it_waits() {
 }
 
 #[test]
+fn the_listing_has_a_stuck_sequences_tasks_that_came_before_its_turn() {
+    let pool = pool(1);
+    let [first, stuck] = [(); 2].map(|()| pool.runner().sequence().task_runner());
+    let (busy, (release, released)) = (occupy(&first), mpsc::sync_channel::<()>(0));
+    stuck.post_task(move || released.iter().for_each(drop)).unwrap();
+    stuck.post_task(|| {}).unwrap();
+    drop(busy);
+    release.send(()).unwrap();
+    assert_eq!(pool.runner().pending().tasks().len(), 1);
+}
+
+#[test]
 fn mock_time_waits_for_work_that_passes_between_a_pool_and_a_loop() {
     let (clock, log) = (MockClock::new(), Log::new());
     let options = || LoopOptions::new().mock_clock(&clock);
