@@ -1,12 +1,13 @@
 //! Chromium's `SequencedTaskRunner`, and its task queues.
 //!
 //! `state.rs` has what every sequence has. On a pool it keeps its own tasks (`pool_queue.rs`,
-//! `on_pool.rs`). On a loop they wait among the loop's (`queue/work/sequences.rs`).
+//! `on_pool.rs`, `turn.rs`). On a loop they wait among the loop's (`queue/work/sequences.rs`).
 
 mod buffers;
 mod on_pool;
 mod pool_queue;
 mod state;
+mod turn;
 
 use std::fmt;
 use std::panic::Location;

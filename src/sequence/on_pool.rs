@@ -1,22 +1,17 @@
-//! How a sequence runs on a pool. It gives the pool a job, and the worker that takes that has the
-//! sequence's **turn**: it runs tasks until none may run, or others deserve the worker more.
+//! A sequence on a pool: posting to it, and seeing to it that the pool has a job for it whenever one
+//! of its tasks may run.
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::SequenceState;
 use super::pool_queue::{Inbox, Lines, is_plain};
 use crate::runtime::catch;
 use crate::sync::{Locked, SpinLock, spin_loop};
 use crate::task::{Header, Place};
-use crate::thread_pool::{Body, Job, Pool, PoolTask, Stored, Worker, run_task};
-use crate::time::Stopwatch;
+use crate::thread_pool::{Body, Job, Pool, PoolTask, Stored};
 use crate::{PendingReason, PendingTask, PostError, Priority};
-
-/// After about this long a sequence goes to the back of the pool's queue.
-const TURN: Duration = Duration::from_micros(50);
 
 impl SequenceState {
     #[inline]
@@ -24,7 +19,7 @@ impl SequenceState {
         self.pool().expect("only a pool's sequence has a queue")
     }
 
-    fn collect(&self, lines: &mut Lines) -> Locked<'_, Inbox> {
+    pub(super) fn collect(&self, lines: &mut Lines) -> Locked<'_, Inbox> {
         self.queue.collect(lines, self.expect_pool())
     }
 
@@ -59,7 +54,7 @@ impl SequenceState {
 
     /// Lets a listing find the tasks that wait behind a running one. It waits for no lock.
     #[cold]
-    fn show_turn(self: &Arc<Self>, inbox: &mut Inbox) {
+    pub(super) fn show_turn(self: &Arc<Self>, inbox: &mut Inbox) {
         let turn = inbox.unshown_turn.map(|index| &self.expect_pool().turns[usize::from(index)]);
         if let Some(mut turn) = turn.and_then(SpinLock::try_lock) {
             (*turn, inbox.unshown_turn) = (Some(Arc::clone(self)), None);
@@ -145,7 +140,11 @@ impl SequenceState {
 
     /// Unless a worker has the turn, sees to it that the tasks in `lines` get one when they may run.
     #[inline]
-    fn plan_turn(self: &Arc<Self>, mut lines: Locked<'_, Lines>, mut inbox: Locked<'_, Inbox>) {
+    pub(super) fn plan_turn(
+        self: &Arc<Self>,
+        mut lines: Locked<'_, Lines>,
+        mut inbox: Locked<'_, Inbox>,
+    ) {
         if inbox.is_running {
             return self.show_turn(&mut inbox);
         }
@@ -175,107 +174,10 @@ impl SequenceState {
 
     /// The task in `lines` that runs next, if one may.
     #[inline]
-    fn first(&self, lines: &Lines) -> Option<Header> {
+    pub(super) fn first(&self, lines: &Lines) -> Option<Header> {
         let heads = lines.all().filter_map(|line| Some(line.front()?.header));
         let order = |&header: &Header| (self.prioritize(header).priority() as u8, header.place());
         heads.filter(|&header| self.lets_through(header)).min_by_key(order)
-    }
-
-    /// Whether a plain task at the front is the next to run.
-    #[inline(always)]
-    fn is_plain(&self) -> bool {
-        !self.queue.has_news.load(Acquire) && self.has_default_settings()
-    }
-
-    /// Runs tasks for a job that `worker` has taken from a queue of `priority`.
-    #[inline(always)]
-    pub(crate) fn take_turn(self: &Arc<Self>, worker: &Worker, priority: Priority) {
-        let mut inbox = self.queue.lock_inbox();
-        inbox.is_queued[priority as usize] = false;
-        if mem::replace(&mut inbox.is_running, true) {
-            return self.show_turn(&mut inbox);
-        }
-        let only = inbox.only.as_mut().filter(|_| priority == Priority::Normal && self.is_plain());
-        let Some(task) = only else {
-            drop(inbox);
-            return self.run_lines(worker, priority, 0);
-        };
-        self.queue.refund(&worker.pool.service.backlog, task.header);
-        run_task!(worker, task, {
-            mem::forget(inbox.only.take());
-            inbox.unshown_turn = Some(worker.index as u16);
-            drop(inbox);
-        });
-
-        let mut inbox = self.queue.lock_inbox();
-        inbox.unshown_turn = None;
-        if inbox.is_idle() && self.queue.overflow.is_empty() && !self.is_closed() {
-            inbox.is_running = false;
-        } else {
-            drop(inbox);
-            self.run_lines(worker, priority, 1);
-        }
-    }
-
-    /// Goes on with a turn in which `count` tasks have run.
-    #[inline(never)]
-    fn run_lines(self: &Arc<Self>, worker: &Worker, priority: Priority, mut count: u32) {
-        worker.show_turn();
-        let (pool, queue, start) = (&*worker.pool, &self.queue, Stopwatch::start());
-        loop {
-            let mut lines = queue.lines.lock();
-            let (line, own) = if lines.is_plain() && self.is_plain() {
-                (&mut lines.plain, Priority::Normal)
-            } else {
-                let next;
-                (lines, next) = self.choose(lines);
-                let Some(header) = next else { return self.end_turn(lines) };
-                (lines.line_for(header), self.prioritize(header).priority())
-            };
-            let is_over = || count.is_multiple_of(2) && start.has_passed(TURN);
-            let must_yield = || pool.has_job_above(own) || worker.was_replaced() || is_over();
-            if priority.outranks(own) || count > 0 && must_yield() {
-                return self.end_turn(lines);
-            }
-            let task = line.front_mut().expect("it was just found");
-            queue.refund(&pool.service.backlog, task.header);
-            run_task!(worker, task, (mem::forget(line.pop_front()), drop(lines)));
-            count += 1;
-        }
-    }
-
-    /// Collects, and finds the task that runs next.
-    #[inline(never)]
-    fn choose<'a>(
-        self: &'a Arc<Self>,
-        mut lines: Locked<'a, Lines>,
-    ) -> (Locked<'a, Lines>, Option<Header>) {
-        let look = |lines: &mut Lines| {
-            drop(self.collect(lines));
-            lines.drop_empty_lines();
-            self.first(lines).filter(|_| !self.is_closed())
-        };
-        let mut next = look(&mut lines);
-        if next.is_some_and(|header| header.priority() == Priority::Idle) {
-            // An idle task must not get ahead of a timer that the service thread has yet to notice.
-            drop(lines);
-            self.release_due();
-            lines = self.queue.lines.lock();
-            next = look(&mut lines);
-        }
-        (lines, next)
-    }
-
-    #[inline(never)]
-    fn end_turn(self: &Arc<Self>, mut lines: Locked<'_, Lines>) {
-        let mut inbox = self.collect(&mut lines);
-        inbox.is_running = false;
-        if !self.is_closed() {
-            return self.plan_turn(lines, inbox);
-        }
-        drop((inbox, lines));
-        self.drop_pool_tasks();
-        self.end_owned();
     }
 
     /// Removes the tasks that `is_unwanted` picks, and returns how many others are left.

@@ -2,22 +2,24 @@
 
 mod cancelable;
 mod contention;
+mod control;
 mod keys;
 mod owned;
 mod routed;
 mod wake_state;
 
-use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_utils::CachePadded;
 use crossbeam_utils::atomic::AtomicCell;
-use slab::Slab;
 
 pub(super) use self::cancelable::Collected;
 pub(crate) use self::cancelable::{CancelableQueue, Item, ItemId, Items, Tag};
+use self::control::Control;
+pub(super) use self::control::Cut;
+pub(crate) use self::control::Shutdown;
 pub(crate) use self::owned::{Owned, OwnedValues};
 pub(crate) use self::routed::Start;
 pub(super) use self::wake_state::News;
@@ -28,47 +30,9 @@ use crate::collections::mpsc::{self, Receiver, Reservation, Sender, Sizing};
 use crate::diagnostics::{Probe, Probes};
 use crate::pump::PumpWaker;
 use crate::queue::Notifier;
-use crate::sequence::SequenceState;
 use crate::sync::{AtomicU64, Mutex, fence};
 use crate::task::{Arena, Closure, Flag, Header, Origin, Place, Priority, Sendable, Task};
 use crate::time::{Clock, Time};
-
-/// What becomes of the accepted tasks when a loop closes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Shutdown {
-    RunAccepted,
-    DropAccepted,
-}
-
-impl Shutdown {
-    pub(crate) fn drops(self, header: Header) -> bool {
-        self == Self::DropAccepted || header.is(Flag::SkippedByStop)
-    }
-}
-
-/// A quit or a barrier, as a point in the order. Delayed tasks that were due at `time` are before it.
-#[derive(Clone, Copy)]
-pub(super) struct Cut {
-    pub(super) place: Place,
-    pub(super) time: Time,
-}
-
-/// Quits, barriers and stops. They are rare and are not posts, so a mutex will do.
-pub(super) struct Control {
-    /// Those that the loop has not seen yet.
-    pub(super) cuts: Vec<Cut>,
-    /// The places of the barriers that are up.
-    pub(super) barriers: BTreeSet<Place>,
-    /// Sequences whose pause, barriers or priority have changed since the loop last looked.
-    pub(super) changed_sequences: Vec<Arc<SequenceState>>,
-    /// Where the guards that defer a stop were made.
-    stop_guards: Slab<Origin>,
-    /// The loop closes as soon as there is no such guard.
-    is_stop_requested: bool,
-    /// How the loop is to stop, and when it was first told to.
-    pub(super) shutdown: Option<(Shutdown, Time)>,
-    open: Option<crossbeam_channel::Sender<Infallible>>,
-}
 
 /// The loop's ends of the queues.
 pub(crate) struct Receivers {
@@ -113,15 +77,6 @@ impl IncomingQueue {
         let [high, normal, idle] = [(); 3].map(|()| mpsc::queue(Sizing::LARGE, &backlog));
         let (delayed, delayed_receiver) = mpsc::queue(Sizing::LARGE, &backlog);
         let (open, closing) = crossbeam_channel::bounded(0);
-        let control = Control {
-            cuts: Vec::new(),
-            barriers: BTreeSet::new(),
-            changed_sequences: Vec::new(),
-            stop_guards: Slab::new(),
-            is_stop_requested: false,
-            shutdown: None,
-            open: Some(open),
-        };
         let this = Self {
             immediate: [high.0, normal.0, idle.0],
             arenas: [(); 3].map(|()| Arena::new(&backlog)),
@@ -130,7 +85,7 @@ impl IncomingQueue {
             place: AtomicU64::new(2).into(),
             collect_by: AtomicU64::new(Time::NEVER.0).into(),
             wake_state: WakeState::new(waker).into(),
-            control: Mutex::new(control),
+            control: Mutex::new(Control::new(open)),
             closing,
             owned: OwnedValues::default(),
             running: CachePadded::default(),
@@ -266,102 +221,6 @@ impl IncomingQueue {
     #[inline]
     pub(crate) fn next_collection(&self) -> Time {
         Time(self.collect_by.load(SeqCst))
-    }
-
-    /// Cuts the order. `mark` is given the cut's place before the loop can learn of the cut.
-    pub(crate) fn cut(&self, mark: impl FnOnce(Place)) {
-        self.change(|control| mark(self.add_cut(control)));
-    }
-
-    /// Returns the place from which tasks are held.
-    pub(crate) fn raise_barrier(&self) -> Place {
-        self.change(|control| {
-            let place = self.add_cut(control);
-            control.barriers.insert(place);
-            place
-        })
-    }
-
-    pub(crate) fn lift_barrier(&self, place: Place) {
-        self.change(|control| control.barriers.remove(&place));
-    }
-
-    /// Has the loop look at the settings of `sequence` again, once `change` has changed them. That
-    /// is given a cut's place, for a barrier.
-    pub(crate) fn change_sequence<R>(
-        &self,
-        sequence: &Arc<SequenceState>,
-        change: impl FnOnce(Place) -> R,
-    ) -> R {
-        self.change(|control| {
-            let is_known =
-                control.changed_sequences.last().is_some_and(|it| Arc::ptr_eq(it, sequence));
-            if control.shutdown.is_none() && !is_known {
-                control.changed_sequences.push(Arc::clone(sequence));
-            }
-            change(self.add_cut(control))
-        })
-    }
-
-    /// Returns the guard's key, or `None` if a stop has been asked for.
-    pub(crate) fn add_stop_guard(&self, origin: Origin) -> Option<usize> {
-        let mut control = self.control.lock();
-        (!control.is_stop_requested && control.shutdown.is_none())
-            .then(|| control.stop_guards.insert(origin))
-    }
-
-    pub(crate) fn remove_stop_guard(&self, key: usize) {
-        self.close_if_unguarded(|control| _ = control.stop_guards.remove(key));
-    }
-
-    pub(crate) fn any_stop_guard(&self) -> Option<Origin> {
-        self.control.lock().stop_guards.iter().next().map(|(_, origin)| *origin)
-    }
-
-    /// Closes the loop once no guard defers that.
-    pub(crate) fn request_stop(&self) {
-        self.close_if_unguarded(|control| control.is_stop_requested = true);
-    }
-
-    fn close_if_unguarded(&self, change: impl FnOnce(&mut Control)) {
-        let mut control = self.control.lock();
-        change(&mut control);
-        if control.is_stop_requested && control.stop_guards.is_empty() {
-            drop(control);
-            self.close(Shutdown::RunAccepted);
-        }
-    }
-
-    /// How the loop has been closed, if it has.
-    pub(crate) fn shutdown(&self) -> Option<Shutdown> {
-        self.wake_state.is_closed().then(|| self.control.lock().shutdown)?.map(|(how, _)| how)
-    }
-
-    pub(crate) fn close(&self, how: Shutdown) {
-        drop(self.change(|control| {
-            self.wake_state.close();
-            let (earlier, _) = control.shutdown.get_or_insert_with(|| (how, self.clock.now()));
-            *earlier = how.max(*earlier);
-            control.open.take()
-        }));
-    }
-
-    fn change<R>(&self, change: impl FnOnce(&mut Control) -> R) -> R {
-        let mut control = self.control.lock();
-        // Raised first, so that a loop that sees a later place also comes for this lock.
-        self.wake_state.raise(News::CONTROL);
-        let result = change(&mut control);
-        drop(control);
-        self.wake_state.wake();
-        result
-    }
-
-    fn add_cut(&self, control: &mut Control) -> Place {
-        let cut = Cut { place: self.unique_place(), time: self.clock.now() };
-        if control.shutdown.is_none() {
-            control.cuts.push(cut);
-        }
-        cut.place
     }
 
     /// Gives back the memory of a burst.
