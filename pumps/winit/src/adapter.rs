@@ -118,11 +118,15 @@ impl<T: 'static, A: ApplicationHandler<T> + 'static> ApplicationHandler<T> for A
     }
 
     fn user_event(&mut self, event_loop: &ActiveEventLoop, event: T) {
+        if !self.pump.wake_filter.as_ref().is_some_and(|filter| filter.take(&event)) {
+            // This may be a wake, and the loop may ask for a wake after any callback. If that became
+            // an event too, there would be no end to them.
+            self.pump.mute.set(true);
+            self.deliver(event_loop, |app| app.user_event(event_loop, event));
+            self.pump.mute.set(false);
+        }
         // Any event may be a wake, and no slice need follow. The next one must not be held back.
         self.pump.pacer.take_wake();
-        if !self.pump.wake_filter.as_ref().is_some_and(|filter| filter.take(&event)) {
-            self.deliver(event_loop, |app| app.user_event(event_loop, event));
-        }
         self.run_slice_if_starved(event_loop);
     }
 

@@ -10,7 +10,7 @@ use winit::error::EventLoopError;
 use winit::event_loop::{ActiveEventLoop, EventLoop};
 
 use crate::adapter::{ACTIVE, Adapter};
-use crate::wake::{self, WakeEvent, WakeFilter};
+use crate::wake::{self, Mute, WakeEvent, WakeFilter};
 
 /// Runs a loop's tasks inside a winit application of type `A`.
 ///
@@ -22,6 +22,7 @@ pub struct WinitPump<A> {
     pub(crate) pacer: Pacer,
     /// `None` if the application is given the wakes, and ignores them.
     pub(crate) wake_filter: Option<WakeFilter>,
+    pub(crate) mute: Mute,
     /// Present during `run_app`.
     app: RefCell<Option<A>>,
 }
@@ -50,8 +51,9 @@ impl<A: 'static> WinitPump<A> {
         event_loop: &EventLoop<T>,
         make_event: impl Fn() -> T + Send + Sync + 'static,
     ) -> Self {
-        let pacer = Pacer::new(wake::waker(event_loop.create_proxy(), make_event));
-        Self { pacer, wake_filter: None, app: RefCell::new(None) }
+        let mute = Mute::default();
+        let pacer = Pacer::new(wake::waker(event_loop.create_proxy(), make_event, mute.clone()));
+        Self { pacer, wake_filter: None, mute, app: RefCell::new(None) }
     }
 
     /// Runs `app` as [`EventLoop::run_app`] does, with the loop's tasks between its events, and

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use message_loop::PumpWaker;
 use winit::event_loop::EventLoopProxy;
@@ -55,12 +55,25 @@ impl<T: Send + 'static> WakeEvent for Option<T> {
 pub(crate) fn waker<T: Send>(
     proxy: EventLoopProxy<T>,
     make_event: impl Fn() -> T + Send + Sync + 'static,
+    mute: Mute,
 ) -> PumpWaker {
     PumpWaker::new(move || {
-        // It fails only once the event loop has ended for good, when nobody is left to wake.
-        drop(proxy.send_event(make_event()));
+        if !mute.0.load(SeqCst) {
+            // It fails only once the event loop has ended for good, when nobody is left to wake.
+            drop(proxy.send_event(make_event()));
+        }
         Ok(())
     })
+}
+
+/// Keeps wakes from becoming events. The pacer still notes them.
+#[derive(Clone, Default)]
+pub(crate) struct Mute(Arc<AtomicBool>);
+
+impl Mute {
+    pub(crate) fn set(&self, is_muted: bool) {
+        self.0.store(is_muted, SeqCst);
+    }
 }
 
 /// Tells the pump's wakes from the application's own events.

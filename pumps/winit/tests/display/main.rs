@@ -140,15 +140,39 @@ fn an_idle_loop_makes_no_wake_ups_even_with_an_idle_handler() {
                     .detach()
             });
             proxy.send_event(Some(Event::Number(0))).unwrap();
-            let iterations_in_a_while = || {
-                let before = on_ui(ui, |app, _| app.causes.len());
-                std::thread::sleep(Duration::from_millis(300));
-                on_ui(ui, |app, _| app.causes.len()) - before
-            };
-            // Asking costs one. The first tries may also count what came before.
-            assert!((0..20).any(|_| iterations_in_a_while() == 1), "the loop never rests");
+            assert_comes_to_rest(ui);
         });
     });
+}
+
+/// Such a wake is a callback, after which idle handlers and sleep hooks ask for a wake.
+#[test]
+#[ignore = "needs a display"]
+#[cfg(target_os = "linux")]
+fn a_wake_that_reaches_the_application_causes_no_other() {
+    in_own_process(|| {
+        let event_loop = event_loop();
+        let pump = WinitPump::with_wake(&event_loop, || None);
+        run_app_beside(pump, event_loop, App::default(), |ui| {
+            on_ui(ui, |_, _| {
+                let local = LocalRunner::current().unwrap();
+                local.on_idle(|| std::ops::ControlFlow::Continue(())).detach();
+                local.around_sleep(|| {}, drop).detach();
+            });
+            assert_comes_to_rest(ui);
+        });
+    });
+}
+
+#[cfg(target_os = "linux")]
+fn assert_comes_to_rest(ui: &message_loop::TypedRunner<WinitPump<App>>) {
+    let iterations_in_a_while = || {
+        let before = on_ui(ui, |app, _| app.causes.len());
+        std::thread::sleep(Duration::from_millis(300));
+        on_ui(ui, |app, _| app.causes.len()) - before
+    };
+    // Asking costs one. The first tries may also count what came before.
+    assert!((0..20).any(|_| iterations_in_a_while() == 1), "the loop never rests");
 }
 
 #[test]
