@@ -83,10 +83,10 @@ impl HostLoop {
     ///
     /// When calls have followed each other for over a millisecond, the loop pauses, so that the
     /// host's own events get a turn. It answers `At` a moment from now although tasks are ready,
-    /// and its next wake comes then.
+    /// and its next wake comes then. A budget of `Duration::MAX` always runs all that is ready.
     ///
-    /// One ready task runs even if the budget is zero. A modal loop that a task has entered may
-    /// call this too. It runs tasks there only if that task
+    /// One ready task runs even if the budget is zero, unless the call only begins a pause. A modal
+    /// loop that a task has entered may call this too. It runs tasks there only if that task
     /// [allowed it](crate::LocalRunner::allow_nested_tasks).
     ///
     /// # Errors

@@ -130,6 +130,18 @@ fn a_host_that_comes_with_its_frames_is_never_asked_to_pause() {
 }
 
 #[test]
+fn a_call_with_no_limit_runs_all_that_is_ready_even_if_a_pause_is_owed() {
+    let host = HostLoop::new(|| {});
+    let start = Instant::now();
+    while start.elapsed() < 100 * MS {
+        // Its wake keeps a pause from beginning as the slice ends.
+        let task = local().task_runner().task(|| local().allow_nested_tasks(|| {})).call().unwrap();
+        _ = host.run_for(Duration::MAX).unwrap();
+        assert!(task.is_finished());
+    }
+}
+
+#[test]
 fn a_burst_costs_one_call_and_an_idle_loop_none() {
     let (toolkit, _main) = Toolkit::with_loop();
     (0..10).for_each(|_| local().allow_nested_tasks(|| local().post_task(|| {}).unwrap()));

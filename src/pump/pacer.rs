@@ -170,7 +170,9 @@ impl Pacer {
             true => was_woken || gap < MAX_TASK_DELAY,
             false => was_woken && gap < PAUSE,
         });
-        if was_woken && earlier.is_some_and(|streak| streak.owes_pause) {
+        // Whoever sets no limit counts on all that is ready being run.
+        let may_skip = was_woken && budget < Duration::MAX;
+        if may_skip && earlier.is_some_and(|streak| streak.owes_pause) {
             self.take_wake();
             if let Some(end) = self.pause() {
                 return NextWork::At(end);
