@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Once};
 use std::thread;
 use std::time::Instant;
 
-use message_loop::{LoopOptions, Priority, TaskRunner};
+use message_loop::{LoopOptions, Priority, TaskRunner, ThreadPool};
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Level, Span, Subscriber, info_span};
@@ -188,4 +188,15 @@ fn a_callback_that_was_never_posted_has_a_span_too() {
     run.run().unwrap();
     let span = read(&waiter.join().unwrap().unwrap());
     assert!(span.fields["origin"].starts_with(&printed(origin)) && span.follows.is_empty());
+}
+
+#[test]
+fn a_pools_task_and_a_sequences_follow_from_their_posts() {
+    let pool = ThreadPool::builder("pool").workers(1).options(on()).spawn().unwrap();
+    let sequence = pool.runner().sequence().task_runner();
+    let both = pool.runner().task(move || (current(), span_of_a_task(&sequence)));
+    let (outer, inner) = both.call().unwrap().wait().unwrap();
+    let (outer, inner) = (outer.unwrap(), inner.unwrap());
+    assert_eq!(read(&outer).fields["thread"], format!("{:?}", "pool-0"));
+    assert!(Arc::ptr_eq(&poster(&inner).unwrap(), &outer));
 }

@@ -234,3 +234,14 @@ fn sweeping_out_cancelled_tasks_loses_none_that_is_posted_meanwhile() {
         assert_eq!(ran.load(SeqCst), kept);
     }
 }
+
+#[test]
+fn a_million_sequences_each_run_their_task() {
+    static RAN: AtomicUsize = AtomicUsize::new(0);
+    let pool = pool(2);
+    let runner = pool.runner();
+    let all: Vec<_> = (0..1_000_000).map(|_| runner.sequence().task_runner()).collect();
+    all.iter().for_each(|it| it.post_task(|| _ = RAN.fetch_add(1, SeqCst)).unwrap());
+    pool.stop().unwrap();
+    assert_eq!(RAN.load(SeqCst), all.len());
+}
