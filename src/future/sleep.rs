@@ -9,6 +9,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use crate::collections::Key;
 use crate::runner::When;
 use crate::task::{Flag, Header, Origin};
 use crate::thread_pool::Worker;
@@ -102,7 +103,14 @@ pub struct Sleep {
     deadline: Time,
     /// What it was given. An instant holds on any clock.
     when: When,
-    alarm: Option<(TaskHandle, Waker)>,
+    alarm: Option<(AlarmTask, Waker)>,
+}
+
+#[derive(Debug)]
+enum AlarmTask {
+    /// Set on its loop's own thread, where setting and cancelling one takes no atomic operation.
+    Local(Key),
+    Shared(TaskHandle),
 }
 
 #[derive(Debug)]
@@ -150,8 +158,18 @@ impl Sleep {
 
     #[inline]
     fn cancel_alarm(&self) {
-        if let Some((task, _)) = &self.alarm {
-            task.cancel();
+        match (&self.alarm, &self.home) {
+            (Some((AlarmTask::Shared(task), _)), _) => _ = task.cancel(),
+            (&Some((AlarmTask::Local(key), _)), Home::Loop(runner)) => match runner.as_local() {
+                Some(local) => _ = local.cancel(key),
+                None => {
+                    let header = Header::at(self.origin).with(Flag::PassesBarriers);
+                    let cancel = move || _ = LocalRunner::expect_current().cancel(key);
+                    // A closed loop drops the alarm by itself.
+                    let _ = runner.submit(header, When::Now, cancel);
+                }
+            },
+            _ => {}
         }
     }
 }
@@ -197,14 +215,21 @@ impl Future for Sleep {
         self.cancel_alarm();
         let mut header = Header::at(origin).with(Flag::Essential);
         // An urgent future must not wait for an alarm that is stuck behind less urgent tasks.
-        if let Some(running) = runner.as_local().as_ref().map(LocalRunner::running) {
+        let here = runner.as_local();
+        if let Some(running) = here.as_ref().map(LocalRunner::running) {
             header = header.with_priority(running.priority());
             if running.is(Flag::PassesBarriers) {
                 header = header.with(Flag::PassesBarriers);
             }
         }
         let alarm = Alarm(Some(context.waker().clone()));
-        let task = runner.submit_cancelable(header, Some(*deadline), || alarm.wake()).ok();
+        let (header, deadline, wake) =
+            (header.with(Flag::Cancelable), Some(*deadline), || alarm.wake());
+        let task = match here {
+            Some(local) => local.submit_to_table(header, deadline, wake).map(AlarmTask::Local),
+            None => runner.submit_cancelable(header, deadline, wake).map(AlarmTask::Shared),
+        };
+        let task = task.ok();
         assert!(task.is_some() || is_here(runner), "the loop of the sleep at {origin} is gone");
         self.alarm = task.map(|task| (task, context.waker().clone()));
         Poll::Pending

@@ -194,8 +194,8 @@ fn a_callback_that_was_never_posted_has_a_span_too() {
 fn a_pools_task_and_a_sequences_follow_from_their_posts() {
     let pool = ThreadPool::builder("pool").workers(1).options(on()).spawn().unwrap();
     let sequence = pool.runner().sequence().task_runner();
-    let both = pool.runner().task(move || (current(), span_of_a_task(&sequence)));
-    let (outer, inner) = both.call().unwrap().wait().unwrap();
+    let both = pool.runner().task(move || (current(), span_of_a_task(&sequence))).call();
+    let (outer, inner) = both.unwrap().wait().unwrap();
     let (outer, inner) = (outer.unwrap(), inner.unwrap());
     assert_eq!(read(&outer).fields["thread"], format!("{:?}", "pool-0"));
     assert!(Arc::ptr_eq(&poster(&inner).unwrap(), &outer));
