@@ -52,7 +52,13 @@ fn a_sleep_has_one_task_with_its_caller_as_origin_and_takes_it_along_when_droppe
         }
         t.settle();
         assert_eq!(pending_lines(), [line]);
+        let mut other = sleep(HOUR);
+        assert!(Pin::new(&mut other).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        drop(other);
+        assert_eq!(pending_lines(), [line]);
+        // From another thread, a task takes it back.
         elsewhere(|| drop(nap));
+        t.settle();
         assert_eq!(pending_lines(), []);
     });
 }
