@@ -130,7 +130,7 @@ pub enum StopError {
     Pump(io::Error),
     /// The pump's waker failed for a whole second, so the thread was left unjoined.
     CannotWake,
-    /// The time limit ran out. What has not started is dropped, and the threads end unjoined.
+    /// The time limit ran out. The threads are left unjoined, to drop what has not started.
     #[non_exhaustive]
     TimedOut {
         /// Where a task that was still running had been posted.

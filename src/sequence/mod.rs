@@ -3,9 +3,9 @@
 //! `state.rs` has what every sequence has. On a pool it keeps its own tasks (`pool_queue.rs`,
 //! `on_pool.rs`, `turn.rs`). On a loop they wait among the loop's (`queue/work/sequences.rs`).
 
-mod buffers;
 mod on_pool;
 mod pool_queue;
+mod spares;
 mod state;
 mod turn;
 
@@ -13,7 +13,7 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-pub(crate) use self::buffers::SpareBuffers;
+pub(crate) use self::spares::{SpareBuffers, SpareSequences};
 pub(crate) use self::state::{Parent, SequenceState};
 use crate::{LocalRunner, Priority, TaskRunner};
 
@@ -49,10 +49,11 @@ impl TaskRunner {
     /// is its equal, and shares no pause with it.
     #[inline]
     pub fn sequence(&self) -> Sequence {
-        Sequence(SequenceState::new(match self.pool() {
-            Some(pool) => Parent::Pool(Arc::clone(pool)),
-            None => Parent::Loop(Arc::clone(self.incoming())),
-        }))
+        let Some(pool) = self.pool() else {
+            return Sequence(SequenceState::new(Parent::Loop(Arc::clone(self.incoming()))));
+        };
+        let new = || SequenceState::new(Parent::Pool(Arc::clone(pool)));
+        Sequence(pool.spare_sequences.take().unwrap_or_else(new))
     }
 }
 

@@ -89,8 +89,8 @@ impl ThreadPool {
         self.shut_down(Shutdown::RunAccepted, None)
     }
 
-    /// Like [`stop`](Self::stop), but gives up after `limit` of real time. It then drops the tasks
-    /// that have not started, and returns without waiting for the others.
+    /// Like [`stop`](Self::stop), but gives up after `limit` of real time. It then has the workers
+    /// drop the tasks that have not started, and returns without waiting for them.
     ///
     /// # Errors
     /// As for `stop`, or [`StopError::TimedOut`], which names what it was waiting for.

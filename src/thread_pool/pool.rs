@@ -13,7 +13,7 @@ use super::threads::{EXTRA_THREADS, Threads};
 use super::worker::Worker;
 use crate::collections::mpsc::{Reservation, Sender};
 use crate::queue::{IncomingQueue, ItemId, Items};
-use crate::sequence::{SequenceState, SpareBuffers};
+use crate::sequence::{SequenceState, SpareBuffers, SpareSequences};
 use crate::sync::{self, AtomicBool, Mutex, SpinLock, Unparker};
 use crate::task::{Closure, Header, Sendable};
 use crate::unwind::ignore_panic;
@@ -40,6 +40,7 @@ pub(crate) struct Pool {
     /// About how many tickets in the queues belong to cancelled tasks.
     stale_tickets: AtomicUsize,
     pub(crate) buffers: CachePadded<SpareBuffers>,
+    pub(crate) spare_sequences: CachePadded<SpareSequences>,
     pub(super) first_panic: Mutex<Option<TaskPanic>>,
     /// A stop that is waiting must look again.
     pub(super) stop_has_news: AtomicBool,
@@ -66,6 +67,7 @@ impl Pool {
             held: Mutex::default(),
             stale_tickets: AtomicUsize::new(0),
             buffers: SpareBuffers::new().into(),
+            spare_sequences: SpareSequences::new().into(),
             first_panic: Mutex::default(),
             stop_has_news: AtomicBool::new(false),
             is_finished: AtomicBool::new(false),

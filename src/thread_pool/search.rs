@@ -13,7 +13,7 @@ use crate::sync::{pause, sleep};
 use crate::time::{RecentTime, Stopwatch};
 
 /// How many jobs a worker moves from another queue to its own, at most.
-const BATCH: usize = 32;
+const BATCH: usize = 128;
 
 /// A busy worker looks this often for jobs that wait behind another's long task.
 const RESCUE_INTERVAL: Duration = Duration::from_micros(25);

@@ -35,6 +35,7 @@ pub(crate) struct Worker {
     monitor: Option<Rc<Monitor>>,
     /// The sequence whose turn it is.
     sequence: RefCell<Option<Arc<SequenceState>>>,
+    spare_sequences: RefCell<Vec<Arc<SequenceState>>>,
     /// It has ceased to search, and has yet to see whether another thread must.
     owes_notice: Cell<bool>,
     /// It has blocked during this job, so another thread may have taken its place.
@@ -112,6 +113,7 @@ impl Worker {
             running,
             monitor: Monitor::bind(pool.options.tools.clone()),
             sequence: RefCell::new(None),
+            spare_sequences: RefCell::default(),
             owes_notice: Cell::new(false),
             was_replaced: Cell::new(false),
             pool,
@@ -176,7 +178,9 @@ impl Worker {
         self.pass_on_wake();
         self.sequence.replace(Some(sequence));
         self.sequence.borrow().iter().for_each(|sequence| sequence.take_turn(self, priority));
-        self.sequence.take();
+        if let Some(sequence) = self.sequence.take() {
+            self.pool.spare_sequences.give_back(sequence, &mut self.spare_sequences.borrow_mut());
+        }
     }
 
     /// Whether a sequence should give up its turn, so that this thread can step back.
@@ -248,6 +252,8 @@ impl Worker {
         pool.shared.iter().chain([&pool.local[self.home]]).for_each(|queue| queue.trim());
         pool.service.trim();
         pool.buffers.trim();
+        pool.spare_sequences.clear();
+        self.spare_sequences.borrow_mut().clear();
 
         pool.sleepers.mark_asleep(index, role);
         if pool.has_jobs() {

@@ -245,3 +245,29 @@ fn a_million_sequences_each_run_their_task() {
     pool.stop().unwrap();
     assert_eq!(RAN.load(SeqCst), all.len());
 }
+
+#[test]
+fn a_new_sequence_inherits_nothing_from_dropped_ones() {
+    let (pool, log) = (pool(1), Log::new());
+    let busy = occupy(&pool.runner().sequence().task_runner());
+    for number in 0..300 {
+        let sequence = pool.runner().sequence();
+        sequence.task_runner().post_task(|| {}).unwrap();
+        match number % 3 {
+            0 => sequence.set_priority(Priority::High),
+            1 => sequence.close(),
+            _ => {}
+        }
+    }
+    let use_new_ones = move || {
+        let runner = message_loop::PoolRunner::current().unwrap();
+        (0..300).for_each(|_| runner.sequence().task_runner().post_task(log.task("new")).unwrap());
+        runner.task(log.task("high")).priority(Priority::High).post().unwrap();
+    };
+    let used = pool.runner().task(use_new_ones).priority(Priority::Idle).call();
+    drop(busy);
+    result_of(used);
+    pool.stop().unwrap();
+    let events = log.take();
+    assert_eq!((events.len(), &*events[0]), (301, "high"));
+}
