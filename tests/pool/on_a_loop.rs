@@ -133,3 +133,21 @@ fn a_post_to_an_urgent_sequence_overtakes_the_tasks_in_line() {
     run_here();
     log.expect(&["urgent", "plain"]);
 }
+
+/// If each pick searched the sequences that are held, this would take minutes.
+#[test]
+fn many_sequences_behind_a_barrier_do_not_slow_the_tasks_that_pass_it() {
+    let (main, log) = (MessageLoop::new(), Log::new());
+    let barrier = main.task_runner().raise_barrier();
+    for sequence in (0..30_000).map(|_| local().sequence()) {
+        sequence.task_runner().post_task(log.task("held")).unwrap();
+        run_here();
+        sequence.set_priority(Priority::High);
+        local().task(log.task("passes")).pass_barriers().post().unwrap();
+        run_here();
+        log.expect(&["passes"]);
+    }
+    drop(barrier);
+    run_here();
+    assert_eq!(log.take().len(), 30_000);
+}

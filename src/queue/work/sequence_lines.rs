@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::ready::{Entry, Rules};
 use crate::sequence::SequenceState;
-use crate::task::{Header, Place};
+use crate::task::{Flag, Header, Place};
 
 /// The sequence's id, and the conditions that the line's tasks share.
 pub(super) type LineKey = (usize, u64);
@@ -18,8 +18,8 @@ pub(super) type LineKey = (usize, u64);
 pub(super) struct SequenceLines {
     /// None is empty.
     lines: BTreeMap<LineKey, Line>,
-    /// By the place and the rank of their first task.
-    open: BTreeMap<(Place, u64), LineKey>,
+    /// One map for each [class](class_of), by the place and the rank of each line's first task.
+    open: [BTreeMap<(Place, u64), LineKey>; 4],
     /// The loop has closed, and sequences hold nothing back.
     are_all_open: bool,
 }
@@ -30,9 +30,14 @@ struct Line {
     tasks: VecDeque<(u64, Entry)>,
 }
 
+/// Within a class, if the loop's rules hold a task back, they hold back all later ones too.
+fn class_of(header: Header) -> usize {
+    usize::from(header.is(Flag::NonNestable)) + 2 * usize::from(header.is(Flag::PassesBarriers))
+}
+
 impl SequenceLines {
     pub(super) fn any_is_open(&self) -> bool {
-        !self.open.is_empty()
+        self.open.iter().any(|open| !open.is_empty())
     }
 
     pub(super) fn push(&mut self, sequence: &Arc<SequenceState>, rank: u64, entry: Entry) {
@@ -44,12 +49,12 @@ impl SequenceLines {
 
     /// The first task that may run now, with its line and its rank.
     pub(super) fn first(&self, rules: Rules) -> Option<(LineKey, u64, Header)> {
-        self.open.iter().find_map(|(&(_, rank), key)| {
-            let Line { sequence, tasks } = &self.lines[key];
-            let header = tasks[0].1.header;
-            let is_free = self.are_all_open || !sequence.is_running();
-            (is_free && rules.allow(header)).then_some((*key, rank, header))
-        })
+        let is_free = |key: &LineKey| self.are_all_open || !self.lines[key].sequence.is_running();
+        let heads = self.open.iter().filter_map(|open| open.iter().find(|(_, key)| is_free(key)));
+        heads
+            .map(|(&(_, rank), key)| (*key, rank, self.lines[key].tasks[0].1.header))
+            .filter(|&(_, _, header)| rules.allow(header))
+            .min_by_key(|&(_, rank, header)| (header.place(), rank))
     }
 
     pub(super) fn pop(&mut self, key: LineKey) -> Option<(u64, Entry)> {
@@ -97,7 +102,9 @@ impl SequenceLines {
         change: impl FnOnce(&mut VecDeque<(u64, Entry)>) -> R,
     ) -> R {
         let Line { sequence, tasks } = self.lines.get_mut(&key).expect("the caller found it");
-        tasks.front().map(|(rank, first)| self.open.remove(&(first.header.place(), *rank)));
+        if let Some((rank, Entry { header, .. })) = tasks.front() {
+            self.open[class_of(*header)].remove(&(header.place(), *rank));
+        }
         let result = change(tasks);
         if tasks.capacity() > 4 * tasks.len() + 16 {
             tasks.shrink_to(2 * tasks.len());
@@ -105,7 +112,7 @@ impl SequenceLines {
         match tasks.front() {
             None => drop(self.lines.remove(&key)),
             Some((rank, first)) if self.are_all_open || sequence.holds(first.header).is_none() => {
-                self.open.insert((first.header.place(), *rank), key);
+                self.open[class_of(first.header)].insert((first.header.place(), *rank), key);
             }
             Some(_) => {}
         }
