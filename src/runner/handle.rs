@@ -24,7 +24,11 @@ impl TaskHandle {
     #[inline]
     pub(crate) fn take(&self) -> Option<impl Sized> {
         let incoming = self.runner.incoming();
-        incoming.cancelable.cancel(incoming, self.id).inspect(|_| self.runner.note_cancel())
+        let task = incoming.cancelable.cancel(incoming, self.id);
+        if task.is_some() {
+            self.runner.note_cancel();
+        }
+        task
     }
 
     /// Whether the task is still waiting to run.

@@ -12,7 +12,7 @@ use super::{LocalRunner, TaskBuilder, TaskHandle, rarely, with_probe};
 use crate::PostError;
 use crate::backlog::Backlog;
 use crate::diagnostics::Probe;
-use crate::queue::{CancelableQueue, Item, ItemId, Items, Notifier, Tag};
+use crate::queue::{CancelableQueue, IncomingQueue, Item, ItemId, Items, Notifier, Tag};
 use crate::runtime::Core;
 use crate::task::{Closure, Flag, Header, Place};
 use crate::thread_pool::Worker;
@@ -167,13 +167,16 @@ impl TaskRunner {
     where
         F: FnOnce() + Send + 'static,
     {
-        let Some(deadline) = when.deadline(self.clock()) else {
-            return self.submit_with(header, || task);
-        };
         let Target::Loop(incoming) = &self.0 else {
-            return self.store(header, Some(deadline), task).map(drop);
+            return match when.deadline(self.clock()) {
+                None => self.push_off_loop(header, task),
+                deadline => self.store_off_loop(header, deadline, task).map(drop),
+            };
         };
-        match self.as_local() {
+        let Some(deadline) = when.deadline(&incoming.clock) else {
+            return submit_with(incoming, header, || task);
+        };
+        match Core::owning(incoming).map(|core| LocalRunner { core }) {
             Some(local) => local.submit_to_table(header, Some(deadline), task).map(drop),
             None => with_probe!(incoming, header, Some(deadline), |task| {
                 incoming.push_delayed(header, deadline, task)
@@ -181,37 +184,16 @@ impl TaskRunner {
         }
     }
 
-    /// Posts the immediate task that `make` gives. It runs no user code, and a loop calls it only if
-    /// the post is accepted.
+    /// For a loop's own runner: posts the immediate task that `make` gives. It is called only if the
+    /// post is accepted, and runs no user code.
     #[inline]
     pub(crate) fn submit_with<F: FnOnce() + Send + 'static>(
         &self,
         header: Header,
         make: impl FnOnce() -> F,
     ) -> Result<(), PostError> {
-        if !self.incoming().probes.are_on() {
-            return self.push(header, make);
-        }
-        rarely(move || {
-            let probe = self.incoming().probe(header, None);
-            self.push(header, move || {
-                let task = make();
-                move || probe.run(task)
-            })
-        })
-    }
-
-    #[inline]
-    fn push<F: FnOnce() + Send + 'static>(
-        &self,
-        header: Header,
-        make: impl FnOnce() -> F,
-    ) -> Result<(), PostError> {
-        let Target::Loop(incoming) = &self.0 else { return self.push_off_loop(header, make()) };
-        match Core::owning(incoming) {
-            Some(core) => core.push(header, make),
-            None => incoming.push(header, make),
-        }
+        let Target::Loop(incoming) = &self.0 else { unreachable!("only a loop has handlers") };
+        submit_with(incoming, header, make)
     }
 
     #[inline]
@@ -221,23 +203,46 @@ impl TaskRunner {
         deadline: Option<Time>,
         task: impl FnOnce() + Send + 'static,
     ) -> Result<TaskHandle, PostError> {
-        let id = self.store(header.with(Flag::Cancelable), deadline, task)?;
-        Ok(TaskHandle { runner: self.clone(), id })
-    }
-
-    /// Posts a task to the queue from which any thread can take it back.
-    #[inline]
-    fn store(
-        &self,
-        header: Header,
-        deadline: Option<Time>,
-        task: impl FnOnce() + Send + 'static,
-    ) -> Result<ItemId, PostError> {
-        let incoming = &**self.incoming();
+        let header = header.with(Flag::Cancelable);
+        let Target::Loop(incoming) = &self.0 else {
+            let id = self.store_off_loop(header, deadline, task)?;
+            return Ok(TaskHandle { runner: self.clone(), id });
+        };
         let value =
             with_probe!(incoming, header, deadline, |task| Closure::new(task, &incoming.backlog));
-        let Target::Loop(_) = &self.0 else { return self.store_off_loop(header, deadline, value) };
-        incoming.cancelable.push(incoming, Item { header, deadline, tag: Tag::None, value })
+        let item = Item { header, deadline, tag: Tag::None, value };
+        let id = incoming.cancelable.push(incoming, item)?;
+        Ok(TaskHandle { runner: Self::of_loop(Arc::clone(incoming)), id })
+    }
+}
+
+#[inline]
+fn submit_with<F: FnOnce() + Send + 'static>(
+    incoming: &IncomingQueue,
+    header: Header,
+    make: impl FnOnce() -> F,
+) -> Result<(), PostError> {
+    if !incoming.probes.are_on() {
+        return push(incoming, header, make);
+    }
+    rarely(move || {
+        let probe = incoming.probe(header, None);
+        push(incoming, header, move || {
+            let task = make();
+            move || probe.run(task)
+        })
+    })
+}
+
+#[inline]
+fn push<F: FnOnce() + Send + 'static>(
+    incoming: &IncomingQueue,
+    header: Header,
+    make: impl FnOnce() -> F,
+) -> Result<(), PostError> {
+    match Core::owning(incoming) {
+        Some(core) => core.push(header, make),
+        None => incoming.push(header, make),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{TaskHandle, TaskRunner};
+use super::{TaskHandle, TaskRunner, with_probe};
 use crate::queue::{IncomingQueue, Item, ItemId, Owned, Tag};
 use crate::sequence::SequenceState;
 use crate::task::{Closure, Flag, Header, Sendable};
@@ -80,6 +80,15 @@ impl TaskRunner {
     where
         F: FnOnce() + Send + 'static,
     {
+        with_probe!(self.incoming(), header, None, |task| self.push_probed(header, task))
+    }
+
+    #[inline(always)]
+    fn push_probed<F: FnOnce() + Send + 'static>(
+        &self,
+        header: Header,
+        task: F,
+    ) -> Result<(), PostError> {
         match (&self.0, self.pool()) {
             (Target::Pool(pool), _) => pool.post(header, || {
                 Body::Closure(Closure::in_arena(task, pool.service.arena(header.priority())))
@@ -89,13 +98,25 @@ impl TaskRunner {
                 sequence
                     .post(pool, header, || Body::Closure(Closure::new(task, &pool.service.backlog)))
             }
-            _ => self.store_off_loop(header, None, Closure::new(task, self.backlog())).map(drop),
+            _ => self.store_closure(header, None, Closure::new(task, self.backlog())).map(drop),
         }
     }
 
     /// Posts a task that waits in the cancelable queue of [`incoming`](Self::incoming).
     #[inline(never)]
     pub(super) fn store_off_loop(
+        &self,
+        header: Header,
+        deadline: Option<Time>,
+        task: impl FnOnce() + Send + 'static,
+    ) -> Result<ItemId, PostError> {
+        let incoming = self.incoming();
+        let value =
+            with_probe!(incoming, header, deadline, |task| Closure::new(task, &incoming.backlog));
+        self.store_closure(header, deadline, value)
+    }
+
+    fn store_closure(
         &self,
         header: Header,
         deadline: Option<Time>,

@@ -195,6 +195,10 @@ impl Core {
             Pick::AskAgain => return true,
             Pick::Nothing => return false,
         };
+        if work.runs_at_stop(next) {
+            self.catch_task_panic(|| self.run_task(work, next));
+            return true;
+        }
         let Some((running, closure)) = work.remove(next) else { return true };
         let is_dropped = work.shutdown().is_none_or(|how| how.drops(running.header));
         drop(work);

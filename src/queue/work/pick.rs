@@ -186,6 +186,19 @@ impl WorkQueue {
         ));
     }
 
+    /// Whether `next` is in line, and a stop runs it. Such a task can run where it lies.
+    #[inline]
+    pub(crate) fn runs_at_stop(&mut self, next: Next) -> bool {
+        let queue = &mut self.ready[next.priority as usize];
+        let header = match next.queue {
+            Queue::Remote => queue.remote.peek(true).map(|task| task.header),
+            Queue::Local => queue.local.front().map(|entry| entry.header),
+            Queue::Collected => queue.collected.front().map(|entry| entry.header),
+            Queue::Aside => None,
+        };
+        header.zip(self.shutdown()).is_some_and(|(header, how)| !how.drops(header))
+    }
+
     /// Removes `next`, which was picked under this borrow. `None` means that it was cancelled.
     #[inline(never)]
     pub(crate) fn remove(&mut self, next: Next) -> Option<(Running, Closure<Local>)> {
